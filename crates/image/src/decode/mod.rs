@@ -1,0 +1,128 @@
+//! Decodes any supported file to RGB, as PIL's `convert("RGB")` gives it.
+
+mod orientation;
+mod raster;
+
+use forebay_jpeg::Jpeg;
+use image::metadata::Orientation as Exif;
+use orientation::Orientation;
+use raster::Raster;
+
+use crate::MAX_PIXELS;
+use crate::pixels::{Rect, Size, View, reserve};
+
+/// Why a file cannot be decoded.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "the messages say it")]
+pub enum DecodeError {
+    #[error("the file is empty")]
+    Empty,
+    #[error("it is not a JPEG, PNG, WebP, GIF, BMP, TIFF or PNM image; it starts with \"{0}\"")]
+    Unknown(String),
+    #[error("it claims {0} pixels; the limit is {MAX_PIXELS}")]
+    TooLarge(Size),
+    #[error("bad {format}: {cause}")]
+    Damaged { format: &'static str, cause: String },
+}
+
+impl From<forebay_jpeg::Error> for DecodeError {
+    fn from(error: forebay_jpeg::Error) -> Self {
+        Self::Damaged { format: "JPEG", cause: error.to_string() }
+    }
+}
+
+/// Memory that one thread reuses from image to image.
+#[derive(Default)]
+pub struct DecodeScratch {
+    jpeg: forebay_jpeg::Workspace,
+    pixels: Vec<u8>,
+    upright: Vec<u8>,
+}
+
+enum Codec<'file> {
+    Jpeg(Jpeg<'file>),
+    Raster(Raster<'file>),
+}
+
+/// An image file whose header has been read. Its content decides the format, never its name.
+pub struct Encoded<'file> {
+    codec: Codec<'file>,
+    stored: Size,
+    orientation: Orientation,
+}
+
+impl<'file> Encoded<'file> {
+    /// Reads the header, and refuses an outsize image before anything is allocated for it.
+    pub fn open(file: &'file [u8], apply_exif: bool) -> Result<Self, DecodeError> {
+        let (codec, (width, height), exif) = match file {
+            [] => return Err(DecodeError::Empty),
+            [0xff, 0xd8, ..] => {
+                let jpeg = Jpeg::open(file, apply_exif)?;
+                let (size, exif) = (jpeg.size(), jpeg.exif().and_then(Exif::from_exif_chunk));
+                (Codec::Jpeg(jpeg), size, exif)
+            }
+            _ => {
+                let mut raster = Raster::open(file)?;
+                let (size, exif) = (raster.size(), raster.orientation(apply_exif));
+                (Codec::Raster(raster), size, exif)
+            }
+        };
+        let stored = Size { width: width as usize, height: height as usize };
+        let orientation = exif.map(Orientation::from).unwrap_or_default();
+        let encoded = Self { codec, stored, orientation };
+        match stored.area() {
+            0 => Err(DecodeError::Damaged {
+                format: encoded.format(),
+                cause: "it has no pixels".into(),
+            }),
+            ..=MAX_PIXELS => Ok(encoded),
+            _ => Err(DecodeError::TooLarge(stored)),
+        }
+    }
+
+    /// The name of its format.
+    pub fn format(&self) -> &'static str {
+        match &self.codec {
+            Codec::Jpeg(_) => "JPEG",
+            Codec::Raster(raster) => raster.format(),
+        }
+    }
+
+    /// Its size, upright if the orientation is applied.
+    pub fn size(&self) -> Size {
+        self.orientation.upright_size(self.stored)
+    }
+
+    /// Whether `decode` takes a `shrink` above 1.
+    pub fn can_shrink(&self) -> bool {
+        matches!(&self.codec, Codec::Jpeg(jpeg) if jpeg.can_shrink())
+    }
+
+    /// Decodes `region` of the image scaled down by `shrink`, exactly as a full decode has it.
+    pub fn decode<'out>(
+        self,
+        region: &Rect,
+        shrink: usize,
+        scratch: &'out mut DecodeScratch,
+    ) -> Result<View<'out, u8>, DecodeError> {
+        let DecodeScratch { jpeg: workspace, pixels, upright } = scratch;
+        let region = self.orientation.stored_region(region, self.stored.shrunk(shrink));
+        let decoded = match self.codec {
+            Codec::Jpeg(jpeg) => {
+                let [columns, rows] = [&region.columns, &region.rows]
+                    .map(|range| range.start as u32..range.end as u32);
+                let window = jpeg
+                    .decode(shrink as u32, columns, rows, workspace, |len| reserve(pixels, len))?;
+                let size = Size { width: window.columns.len(), height: window.rows.len() };
+                Rect::at(window.columns.start as usize, window.rows.start as usize, size)
+            }
+            Codec::Raster(raster) => {
+                raster.decode(pixels)?;
+                self.stored.rect()
+            }
+        };
+        let left = region.columns.start - decoded.columns.start;
+        let inside = Rect::at(left, region.rows.start - decoded.rows.start, region.size());
+        Ok(self.orientation.turn_upright(View::new(pixels, decoded.size()).crop(&inside), upright))
+    }
+}

@@ -1,0 +1,129 @@
+//! Turns a transform into concrete steps for one image, with torchvision's distributions.
+
+use forebay_order::Random;
+
+use crate::geometry::Step;
+use crate::pixels::Flips;
+use crate::transform::Span;
+use crate::{Padding, PaddingMode, Rect, ResizeTo, Size, Transform, TransformError};
+
+/// torchvision gives up on a random rectangle after this many tries.
+const ATTEMPTS: usize = 10;
+
+/// Appends the steps of a geometric transform on an image of `size`.
+pub(crate) fn steps(
+    transform: &Transform,
+    size: Size,
+    random: &mut Random,
+    steps: &mut Vec<Step>,
+) -> Result<(), TransformError> {
+    match transform {
+        &Transform::Resize { to, filter } => steps.push(Step::Resize(resized(size, to), filter)),
+        &Transform::CenterCrop(crop) => {
+            let (wide, high) = shortfall(size, crop);
+            let sides = [wide / 2, high / 2, wide.div_ceil(2), high.div_ceil(2)];
+            let pad = Step::Pad(Padding { sides, mode: PaddingMode::Constant([0.0; 3]) });
+            let padded = pad.output(size);
+            let left = round((padded.width - crop.width) as f64 / 2.0);
+            let top = round((padded.height - crop.height) as f64 / 2.0);
+            steps.extend([pad, Step::Crop(Rect::at(left, top, crop))]);
+        }
+        &Transform::RandomCrop { size: crop, mut padding, pad_if_needed } => {
+            let padded = Step::Pad(padding).output(size);
+            let (wide, high) = shortfall(padded, crop);
+            if !pad_if_needed && wide + high > 0 {
+                return Err(TransformError::Unfit(format!(
+                    "RandomCrop cannot take {crop} pixels out of {padded}; \
+                     resize first, or pass pad_if_needed=True"
+                )));
+            }
+            for (side, extra) in padding.sides.iter_mut().zip([wide, high, wide, high]) {
+                *side += extra;
+            }
+            let rect = place(crop, Step::Pad(padding).output(size), random);
+            steps.extend([Step::Pad(padding), Step::Crop(rect)]);
+        }
+        Transform::RandomResizedCrop { size: to, scale, ratio, filter } => {
+            let rect = resized_crop(size, scale, ratio, random);
+            steps.extend([Step::Crop(rect), Step::Resize(*to, *filter)]);
+        }
+        &Transform::RandomHorizontalFlip { probability } => {
+            steps.extend(random.chance(probability).then_some(Step::Flip(Flips::COLUMNS)));
+        }
+        &Transform::RandomVerticalFlip { probability } => {
+            steps.extend(random.chance(probability).then_some(Step::Flip(Flips::ROWS)));
+        }
+        Transform::ToDtype { .. }
+        | Transform::Normalize { .. }
+        | Transform::RandomErasing { .. } => {}
+    }
+    Ok(())
+}
+
+/// The rectangle that `RandomErasing` erases, if it finds one.
+pub(crate) fn erased(size: Size, scale: &Span, ratio: &Span, random: &mut Random) -> Option<Rect> {
+    (0..ATTEMPTS).find_map(|_| {
+        // Here torchvision's ratio is height over width.
+        let (height, width) = sides(size, scale, ratio, random);
+        (width < size.width && height < size.height)
+            .then(|| place(Size { width, height }, size, random))
+    })
+}
+
+fn resized_crop(size: Size, scale: &Span, ratio: &Span, random: &mut Random) -> Rect {
+    for _ in 0..ATTEMPTS {
+        let (width, height) = sides(size, scale, ratio, random);
+        if (1..=size.width).contains(&width) && (1..=size.height).contains(&height) {
+            return place(Size { width, height }, size, random);
+        }
+    }
+    let mut crop = size;
+    let own_ratio = size.width as f64 / size.height as f64;
+    if own_ratio < *ratio.start() {
+        crop.height = round(size.width as f64 / ratio.start()).max(1);
+    } else if own_ratio > *ratio.end() {
+        crop.width = round(size.height as f64 * ratio.end()).max(1);
+    }
+    Rect::at((size.width - crop.width) / 2, (size.height - crop.height) / 2, crop)
+}
+
+/// Two lengths with a random product and a random ratio.
+fn sides(size: Size, scale: &Span, ratio: &Span, random: &mut Random) -> (usize, usize) {
+    let area = size.area() as f64 * random.uniform(*scale.start(), *scale.end());
+    let ratio = random.log_uniform(*ratio.start(), *ratio.end());
+    (round((area * ratio).sqrt()), round((area / ratio).sqrt()))
+}
+
+fn place(inner: Size, outer: Size, random: &mut Random) -> Rect {
+    let top = random.below((outer.height - inner.height + 1) as u64);
+    let left = random.below((outer.width - inner.width + 1) as u64);
+    Rect::at(left as usize, top as usize, inner)
+}
+
+fn shortfall(size: Size, wanted: Size) -> (usize, usize) {
+    (wanted.width.saturating_sub(size.width), wanted.height.saturating_sub(size.height))
+}
+
+fn resized(size: Size, to: ResizeTo) -> Size {
+    let (shorter, longer) = match to {
+        ResizeTo::Exactly(exact) => return exact,
+        ResizeTo::Within { shorter, longer } => (shorter, longer),
+    };
+    let (mut short, mut long) = (size.width.min(size.height), size.width.max(size.height));
+    if let Some(shorter) = shorter {
+        (short, long) = (shorter, shorter * long / short);
+    }
+    if let Some(longer) = longer.filter(|&longer| shorter.is_none() || long > longer) {
+        (short, long) = ((longer * short / long).max(1), longer);
+    }
+    if size.width <= size.height {
+        Size { width: short, height: long }
+    } else {
+        Size { width: long, height: short }
+    }
+}
+
+/// Python's `round`.
+fn round(value: f64) -> usize {
+    value.round_ties_even() as usize
+}

@@ -1,0 +1,27 @@
+//! Decoding and transforms, without I/O.
+//!
+//! A list of [`Transform`]s compiles into [`Pass`]es, usually one. For each sample a pass first
+//! makes all its random choices, from the image's size alone. It then works backwards from the
+//! output to the region of the source that it needs, so the decoder learns the crop before it
+//! decodes and no step computes a pixel that a later one drops. Flips, type conversion and
+//! normalisation happen in the single write to the batch.
+
+mod decode;
+mod draw;
+mod gather;
+mod geometry;
+mod pass;
+mod pixels;
+mod resize;
+mod store;
+mod transform;
+mod values;
+
+pub use decode::{DecodeError, DecodeScratch, Encoded};
+pub use pass::{Pass, RenderScratch, Rendering};
+pub use pixels::{Rect, Size, View};
+pub use store::{Dtype, Format};
+pub use transform::{Erasure, Filter, Padding, PaddingMode, ResizeTo, Transform, TransformError};
+
+/// The most pixels that an image may have, decoded or transformed. A 200-megapixel photo fits.
+pub const MAX_PIXELS: usize = 1 << 28;

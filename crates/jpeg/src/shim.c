@@ -1,0 +1,218 @@
+/* libjpeg reports errors by longjmp, which must not cross Rust frames, so every call into it is
+ * made from here. ffi.rs mirrors these structs. */
+
+#include <setjmp.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <jpeglib.h>
+
+#include <jerror.h>
+
+#ifndef WITH_SIMD
+#error "Forebay needs libjpeg-turbo with SIMD. Install nasm, unset TURBOJPEG_SOURCE and build again."
+#endif
+#if LIBJPEG_TURBO_VERSION_NUMBER != 3001000
+#error "Compare struct jpeg_entropy_decoder with jpegint.h before changing libjpeg-turbo's version."
+#endif
+
+/* The head of a struct that libjpeg keeps private. */
+struct jpeg_entropy_decoder {
+  void (*start_pass)(j_decompress_ptr);
+  boolean (*decode_mcu)(j_decompress_ptr, JBLOCKROW *);
+};
+
+/* Encoders write about ten. Each scan walks the whole image, so thousands would be a hang. */
+#define MAX_SCANS 500
+
+typedef struct {
+  uint8_t counts[16];
+  uint8_t symbols[256];
+} fb_table;
+
+typedef struct {
+  uint32_t width, height;
+  bool cmyk;
+  bool scalable;
+  const uint8_t *exif;
+  size_t exif_size;
+  bool croppable;
+  /* One Huffman-coded scan holds the image. The fields below describe it. */
+  bool sequential;
+  size_t data_offset;
+  uint32_t restart_interval;
+  uint32_t components;
+  uint32_t blocks[MAX_COMPS_IN_SCAN];
+  const fb_table *dc[MAX_COMPS_IN_SCAN], *ac[MAX_COMPS_IN_SCAN];
+} fb_frame;
+
+/* Fills the zeroed blocks of MCU number `index`. Returns false if the data is damaged. */
+typedef bool (*fb_mcu_reader)(void *context, uint32_t index, JBLOCK *blocks);
+
+typedef struct {
+  struct jpeg_decompress_struct info;
+  struct jpeg_error_mgr errors;
+  struct jpeg_progress_mgr progress;
+  jmp_buf on_error;
+  char message[JMSG_LENGTH_MAX];
+  const uint8_t *file;
+  fb_mcu_reader read_mcu;
+  void *context;
+  uint32_t row_start, column, first_column, end_column;
+} fb_jpeg;
+
+static void fail_with(fb_jpeg *jpeg, const char *message) {
+  snprintf(jpeg->message, sizeof jpeg->message, "%s", message);
+  longjmp(jpeg->on_error, 1);
+}
+
+static void fail(j_common_ptr info) {
+  fb_jpeg *jpeg = (fb_jpeg *)info;
+  if (info->err->msg_code == JWRN_JPEG_EOF) fail_with(jpeg, "the file is cut short");
+  info->err->format_message(info, jpeg->message);
+  longjmp(jpeg->on_error, 1);
+}
+
+/* After these warnings libjpeg would go on with made-up pixels. The others are harmless. */
+static void warn(j_common_ptr info, int level) {
+  if (level >= 0) return;
+  switch (info->err->msg_code) {
+  case JWRN_JPEG_EOF:
+  case JWRN_HIT_MARKER:
+  case JWRN_HUFF_BAD_CODE:
+  case JWRN_ARITH_BAD_CODE:
+  case JWRN_MUST_RESYNC:
+    fail(info);
+  }
+}
+
+static void limit_scans(j_common_ptr info) {
+  fb_jpeg *jpeg = (fb_jpeg *)info;
+  if (jpeg->info.input_scan_number > MAX_SCANS) fail_with(jpeg, "it has more than 500 scans");
+}
+
+/* Stands in for libjpeg's Huffman decoder, which is called once for each MCU, in order. */
+static boolean decode_mcu(j_decompress_ptr info, JBLOCKROW *blocks) {
+  fb_jpeg *jpeg = (fb_jpeg *)info;
+  /* libjpeg passes no blocks for rows that it skips, and allocates an MCU's blocks in one piece. */
+  if (blocks && jpeg->column >= jpeg->first_column && jpeg->column < jpeg->end_column &&
+      !jpeg->read_mcu(jpeg->context, jpeg->row_start + jpeg->column, blocks[0]))
+    fail_with(jpeg, "its compressed data is damaged");
+  if (++jpeg->column == info->MCUs_per_row) {
+    jpeg->column = 0;
+    jpeg->row_start += info->MCUs_per_row;
+  }
+  return TRUE;
+}
+
+/* An incomplete progressive image is smoothed across blocks, differently at a crop's edge. */
+static bool is_smoothed(j_decompress_ptr info) {
+  if (!info->progressive_mode) return false;
+  for (int component = 0; component < info->num_components; component++)
+    for (int coefficient = 1; coefficient < DCTSIZE2; coefficient++)
+      if (info->coef_bits[component][coefficient] != 0) return true;
+  return false;
+}
+
+fb_jpeg *fb_new(void) { return calloc(1, sizeof(fb_jpeg)); }
+
+void fb_free(fb_jpeg *jpeg) {
+  jpeg_destroy_decompress(&jpeg->info);
+  free(jpeg);
+}
+
+const char *fb_message(const fb_jpeg *jpeg) { return jpeg->message; }
+
+/* Each file gets a new decompressor: a reused one would lend it the previous file's tables. */
+bool fb_open(fb_jpeg *jpeg, const uint8_t *file, size_t size, bool keep_exif, fb_frame *frame) {
+  j_decompress_ptr info = &jpeg->info;
+  info->err = jpeg_std_error(&jpeg->errors);
+  jpeg->errors.error_exit = fail;
+  jpeg->errors.emit_message = warn;
+  if (setjmp(jpeg->on_error)) return false;
+  jpeg_create_decompress(info);
+  jpeg->progress.progress_monitor = limit_scans;
+  info->progress = &jpeg->progress;
+  jpeg->file = file;
+  jpeg_mem_src(info, file, size);
+  if (keep_exif) jpeg_save_markers(info, JPEG_APP0 + 1, 0xffff);
+  jpeg_read_header(info, TRUE);
+  if (info->data_precision != 8) fail_with(jpeg, "only 8 bits a sample are supported");
+  frame->width = info->image_width;
+  frame->height = info->image_height;
+  frame->cmyk = info->out_color_space == JCS_CMYK;
+  if (!frame->cmyk) info->out_color_space = JCS_EXT_RGB;
+  /* The lossless process has no DCT to scale, and keeps its predictor in Ss. */
+  frame->scalable = info->Ss == 0;
+  for (jpeg_saved_marker_ptr marker = info->marker_list; marker; marker = marker->next) {
+    if (marker->data_length > 6 && memcmp(marker->data, "Exif\0", 6) == 0) {
+      frame->exif = marker->data + 6;
+      frame->exif_size = marker->data_length - 6;
+      break;
+    }
+  }
+  return true;
+}
+
+bool fb_start(fb_jpeg *jpeg, uint32_t shrink, fb_frame *frame) {
+  j_decompress_ptr info = &jpeg->info;
+  if (setjmp(jpeg->on_error)) return false;
+  bool whole_blocks = info->Ss == 0 && info->Se == DCTSIZE2 - 1;
+  bool one_scan = !jpeg_has_multiple_scans(info);
+  frame->sequential = whole_blocks && one_scan && !info->arith_code;
+  frame->data_offset = info->src->next_input_byte - jpeg->file;
+  info->scale_denom = shrink;
+  jpeg_start_decompress(info);
+  frame->width = info->output_width;
+  frame->height = info->output_height;
+  frame->croppable = frame->sequential || (info->progressive_mode && !is_smoothed(info));
+  if (!frame->sequential) return true;
+
+  /* By now libjpeg has validated the tables, and supplied the standard ones if the file has none. */
+  frame->restart_interval = info->restart_interval;
+  frame->components = info->comps_in_scan;
+  for (int i = 0; i < info->comps_in_scan; i++) {
+    jpeg_component_info *component = info->cur_comp_info[i];
+    frame->blocks[i] = component->MCU_blocks;
+    /* A JHUFF_TBL is one unused byte, the 16 counts, then the symbols. */
+    frame->dc[i] = (const fb_table *)(info->dc_huff_tbl_ptrs[component->dc_tbl_no]->bits + 1);
+    frame->ac[i] = (const fb_table *)(info->ac_huff_tbl_ptrs[component->ac_tbl_no]->bits + 1);
+  }
+  return true;
+}
+
+/* Moves `x` left to a block boundary, and widens `width` to match. */
+bool fb_crop(fb_jpeg *jpeg, uint32_t *x, uint32_t *width) {
+  j_decompress_ptr info = &jpeg->info;
+  if (setjmp(jpeg->on_error)) return false;
+  if (*width != info->output_width) jpeg_crop_scanline(info, x, width);
+  uint32_t mcu_width = info->min_DCT_scaled_size;
+  if (info->num_components > 1) mcu_width *= info->max_h_samp_factor;
+  jpeg->first_column = *x / mcu_width;
+  jpeg->end_column = (*x + *width + mcu_width - 1) / mcu_width;
+  return true;
+}
+
+/* Writes rows `y..y + height` to `out`, tightly packed. `read_mcu` is null for libjpeg's own. */
+bool fb_read(fb_jpeg *jpeg, uint32_t y, uint32_t height, uint8_t *out, fb_mcu_reader read_mcu,
+             void *context) {
+  j_decompress_ptr info = &jpeg->info;
+  if (setjmp(jpeg->on_error)) return false;
+  if (read_mcu) {
+    jpeg->read_mcu = read_mcu;
+    jpeg->context = context;
+    info->entropy->decode_mcu = decode_mcu;
+  }
+  if (y) jpeg_skip_scanlines(info, y);
+  size_t stride = (size_t)info->output_width * info->output_components;
+  while (info->output_scanline < y + height) {
+    JSAMPROW rows[32];
+    uint32_t done = info->output_scanline - y, count = 0;
+    for (; count < 32 && done + count < height; count++) rows[count] = out + (done + count) * stride;
+    if (!jpeg_read_scanlines(info, rows, count)) fail_with(jpeg, "it has fewer rows than it claims");
+  }
+  return true;
+}
