@@ -1,0 +1,164 @@
+//! A batch in the making.
+//!
+//! Its format is unknown until a sample has been decoded. The first sample to finish sizes a slab
+//! for the whole batch, and all that match it are written in place. Only a batch with gaps or with
+//! mixed sizes is ever copied.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use forebay_dataset::Dataset;
+use forebay_image::Format;
+
+use crate::buffer::Pool;
+use crate::slots::{Slab, Slot};
+use crate::{BadSample, Batch, Error, Foreign, Images, Stack};
+
+/// Where one sample's result lies.
+pub(crate) enum Content {
+    InSlab(Slot, Format),
+    Alone(Stack),
+    Foreign(Foreign),
+    NotWanted,
+}
+
+impl Content {
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        match self {
+            Self::InSlab(slot, _) => slot,
+            Self::Alone(stack) => stack.bytes_mut(),
+            Self::Foreign(_) | Self::NotWanted => &mut [],
+        }
+    }
+
+    fn format(&self) -> Option<Format> {
+        match self {
+            Self::InSlab(_, format) => Some(*format),
+            Self::Alone(stack) => Some(stack.format()),
+            Self::Foreign(_) | Self::NotWanted => None,
+        }
+    }
+}
+
+/// What became of one position.
+#[derive(Default)]
+pub(crate) struct Outcome {
+    /// The row that fills it, unless it stays empty.
+    pub loaded: Option<(usize, Content)>,
+    pub skipped: Option<Box<BadSample>>,
+    pub error: Option<Box<Error>>,
+}
+
+#[derive(Default)]
+struct State {
+    slab: Option<(Format, Slab)>,
+    free_slots: Vec<Option<Slot>>,
+    outcomes: Vec<Outcome>,
+    filled: usize,
+}
+
+pub(crate) struct Assembly {
+    pub len: usize,
+    /// The images that a slab is sized for, so that a short last batch can reuse a full one's.
+    capacity: usize,
+    pool: Arc<Pool>,
+    state: Mutex<State>,
+}
+
+impl Assembly {
+    pub fn new(len: usize, capacity: usize, pool: Arc<Pool>) -> Self {
+        Self { len, capacity, pool, state: Mutex::default() }
+    }
+
+    /// Room for the image at `place`.
+    pub fn room(&self, place: usize, format: Format) -> Result<Content, Error> {
+        let mut state = self.state();
+        if state.slab.is_none() {
+            let buffer = self.pool.take(self.capacity.saturating_mul(format.bytes()))?;
+            let (slab, slots) = Slab::split(buffer, format.bytes());
+            state.slab = Some((format, slab));
+            state.free_slots = slots.into_iter().map(Some).collect();
+        }
+        let fits = state.slab.as_ref().is_some_and(|slab| slab.0 == format);
+        let slot = state.free_slots[place].take_if(|_| fits);
+        drop(state);
+        match slot {
+            Some(slot) => Ok(Content::InSlab(slot, format)),
+            None => Stack::single(format).map(Content::Alone),
+        }
+    }
+
+    /// Records the outcomes from `first_place` on. Whoever brings the last one gets the batch.
+    pub fn fill(
+        &self,
+        first_place: usize,
+        outcomes: impl Iterator<Item = Outcome>,
+        dataset: &Dataset,
+    ) -> Option<Result<Batch, Error>> {
+        let mut state = self.state();
+        state.outcomes.resize_with(self.len, Outcome::default);
+        for (place, outcome) in (first_place..).zip(outcomes) {
+            state.outcomes[place] = outcome;
+            state.filled += 1;
+        }
+        (state.filled == self.len).then(|| self.finish(std::mem::take(&mut state), dataset))
+    }
+
+    fn finish(&self, state: State, dataset: &Dataset) -> Result<Batch, Error> {
+        drop(state.free_slots);
+        let (mut rows, mut contents) = (Vec::with_capacity(self.len), Vec::with_capacity(self.len));
+        let mut skipped = Vec::new();
+        for outcome in state.outcomes {
+            if let Some(error) = outcome.error {
+                return Err(*error);
+            }
+            skipped.extend(outcome.skipped.map(|bad| *bad));
+            if let Some((row, content)) = outcome.loaded {
+                rows.push(row as i64);
+                contents.push(content);
+            }
+        }
+        let labels = rows.iter().filter_map(|&row| dataset.label(row as usize)).collect();
+        Ok(Batch { images: self.gather(contents, state.slab)?, rows, labels, skipped })
+    }
+
+    fn gather(
+        &self,
+        mut contents: Vec<Content>,
+        slab: Option<(Format, Slab)>,
+    ) -> Result<Images, Error> {
+        let count = contents.len();
+        let (Some(format), Some((_, slab))) = (contents.first().and_then(Content::format), slab)
+        else {
+            let foreign =
+                |content| if let Content::Foreign(it) = content { Some(it) } else { None };
+            return Ok(Images::Foreign(contents.into_iter().filter_map(foreign).collect()));
+        };
+        if count == self.len
+            && contents.iter().all(|content| matches!(content, Content::InSlab(..)))
+        {
+            drop(contents);
+            let buffer = slab.join().expect("every slot has been dropped");
+            return Ok(Images::Stacked(Stack::new(format, count, buffer)));
+        }
+        if contents.iter().all(|content| content.format() == Some(format)) {
+            let mut buffer = self.pool.take(self.capacity * format.bytes())?;
+            for (out, content) in buffer.chunks_exact_mut(format.bytes()).zip(&mut contents) {
+                out.copy_from_slice(content.bytes_mut());
+            }
+            return Ok(Images::Stacked(Stack::new(format, count, buffer)));
+        }
+        let alone = |content| match content {
+            Content::InSlab(slot, format) => Some(Stack::single(format).map(|mut stack| {
+                stack.bytes_mut().copy_from_slice(&slot);
+                stack
+            })),
+            Content::Alone(stack) => Some(Ok(stack)),
+            Content::Foreign(_) | Content::NotWanted => None,
+        };
+        contents.into_iter().filter_map(alone).collect::<Result<_, _>>().map(Images::Mixed)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,127 @@
+//! Batch memory. Fresh pages cost more than writing a batch does, so buffers are reused.
+
+use std::collections::VecDeque;
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use memmap2::{MmapMut, MmapOptions};
+
+use crate::Error;
+
+const ALIGNMENT: usize = 64;
+/// Larger buffers are mapped, so that they take huge pages and go back to the system when freed.
+const MAP_FROM_BYTES: usize = 4 << 20;
+
+enum Memory {
+    Heap { bytes: Vec<u8>, start: usize },
+    Mapped(MmapMut),
+}
+
+/// Aligned bytes, which return to their pool when dropped.
+pub(crate) struct Buffer {
+    memory: Memory,
+    len: usize,
+    pool: Weak<Pool>,
+}
+
+impl Buffer {
+    /// A buffer that belongs to no pool.
+    pub fn new(len: usize) -> Result<Self, Error> {
+        let memory = if len < MAP_FROM_BYTES {
+            let bytes = vec![0; len + ALIGNMENT];
+            Memory::Heap { start: bytes.as_ptr().align_offset(ALIGNMENT), bytes }
+        } else {
+            Memory::Mapped(map(len, "a batch")?)
+        };
+        Ok(Self { memory, len, pool: Weak::new() })
+    }
+}
+
+/// Zeroed memory that costs nothing until it is written.
+pub(crate) fn map(bytes: usize, purpose: &'static str) -> Result<MmapMut, Error> {
+    let map = MmapOptions::new().len(bytes).no_reserve_swap().map_anon();
+    let map = map.map_err(|cause| Error::Memory { bytes, purpose, cause })?;
+    // Only a hint: a kernel without huge pages refuses it.
+    #[cfg(target_os = "linux")]
+    let _ = map.advise(memmap2::Advice::HugePage);
+    Ok(map)
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match &self.memory {
+            Memory::Heap { bytes, start } => &bytes[*start..][..self.len],
+            Memory::Mapped(map) => map,
+        }
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        match &mut self.memory {
+            Memory::Heap { bytes, start } => &mut bytes[*start..][..self.len],
+            Memory::Mapped(map) => map,
+        }
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        let Some(pool) = self.pool.upgrade().filter(|pool| pool.is_of_this_process()) else {
+            return;
+        };
+        let memory =
+            std::mem::replace(&mut self.memory, Memory::Heap { bytes: Vec::new(), start: 0 });
+        let mut idle = pool.idle();
+        idle.buffers.push_back((self.len, memory));
+        let excess = idle.buffers.len().saturating_sub(idle.limit);
+        idle.buffers.drain(..excess);
+    }
+}
+
+#[derive(Default)]
+struct Idle {
+    buffers: VecDeque<(usize, Memory)>,
+    limit: usize,
+}
+
+pub(crate) struct Pool {
+    process: u32,
+    idle: Mutex<Idle>,
+}
+
+impl Pool {
+    pub fn new() -> Arc<Self> {
+        Arc::new(Self { process: std::process::id(), idle: Mutex::default() })
+    }
+
+    /// After a fork, a lock may be held by a thread that the child does not have.
+    pub fn is_of_this_process(&self) -> bool {
+        self.process == std::process::id()
+    }
+
+    /// Sets how many idle buffers are kept.
+    pub fn keep(&self, limit: usize) {
+        self.idle().limit = limit;
+    }
+
+    /// A buffer with any content. The last one returned comes first, as it may still be cached.
+    pub fn take(self: &Arc<Self>, len: usize) -> Result<Buffer, Error> {
+        let reused = {
+            let buffers = &mut self.idle().buffers;
+            buffers.iter().rposition(|idle| idle.0 == len).and_then(|at| buffers.remove(at))
+        };
+        let mut buffer = match reused {
+            Some((len, memory)) => Buffer { memory, len, pool: Weak::new() },
+            None => Buffer::new(len)?,
+        };
+        buffer.pool = Arc::downgrade(self);
+        Ok(buffer)
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Idle> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,57 @@
+//! How much memory decoded caches may take.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
+
+/// What this process's caches have been promised, so that a training and a validation loader share.
+static RESERVED: AtomicUsize = AtomicUsize::new(0);
+
+/// This rank's part of the memory of the machine, or of its cgroup if that is less.
+pub(super) struct RankMemory {
+    total: usize,
+    free: usize,
+}
+
+impl RankMemory {
+    pub fn measure(local_ranks: usize) -> Self {
+        let Ok(mut system) = System::new() else { return Self { total: 0, free: 0 } };
+        system.refresh_memory();
+        let (mut total, mut free) = (system.total_memory(), system.available_memory());
+        let this = sysinfo::Pid::from_u32(std::process::id());
+        let nothing_else = ProcessRefreshKind::nothing().without_tasks();
+        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[this]), false, nothing_else);
+        if let Some(cgroup) = system.process(this).and_then(|process| process.cgroup_limits()) {
+            total = total.min(cgroup.total_memory);
+            // A cgroup's own idea of free memory leaves out the page cache, which gives way.
+            free = free.min(cgroup.total_memory.saturating_sub(cgroup.rss));
+        }
+        Self { total: total as usize / local_ranks, free: free as usize / local_ranks }
+    }
+
+    /// What a cache may take unasked: all caches together a quarter, and half of what is free.
+    pub fn automatic_share(&self) -> usize {
+        (self.total / 4).saturating_sub(RESERVED.load(Relaxed)).min(self.free / 2)
+    }
+
+    /// What a cache may take when the user insists.
+    pub fn utmost_share(&self) -> usize {
+        (self.total / 10 * 9).saturating_sub(RESERVED.load(Relaxed)).min(self.free / 10 * 9)
+    }
+}
+
+/// Counts against the share until it is dropped.
+pub(super) struct Reservation(usize);
+
+impl Reservation {
+    pub fn new(bytes: usize) -> Self {
+        RESERVED.fetch_add(bytes, Relaxed);
+        Self(bytes)
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        RESERVED.fetch_sub(self.0, Relaxed);
+    }
+}

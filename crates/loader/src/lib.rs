@@ -1,0 +1,163 @@
+//! Turns a dataset into batches, on all cores.
+//!
+//! Each [`Epoch`] owns its threads. They claim runs of positions in order, and take each sample
+//! from its file to its place in the batch in one go, while it is hot in that core's cache. What a
+//! position holds is decided by `forebay_order` alone, so threads and timing cannot change it.
+//!
+//! Memory is bounded by a window of batches ahead of the consumer. A batch owns its buffer, which
+//! returns to a pool only when the batch is dropped.
+
+mod assembly;
+mod batch;
+mod buffer;
+mod cache;
+mod epoch;
+mod error;
+mod pipeline;
+mod schedule;
+mod slots;
+mod stats;
+mod survey;
+mod worker;
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+pub use batch::{Batch, Images, Stack};
+use buffer::Pool;
+use cache::DecodedCache;
+pub use cache::{CacheMode, CacheReport};
+pub use epoch::{Epoch, Next};
+pub use error::{BadSample, Error};
+use forebay_dataset::Dataset;
+use pipeline::Pipeline;
+pub use pipeline::{Callback, Foreign, Step};
+use stats::Counters;
+pub use stats::Stats;
+pub use survey::Survey;
+
+/// How a loader runs.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Samples in a batch.
+    pub batch_size: NonZeroUsize,
+    /// Whether each epoch has its own random order.
+    pub shuffle: bool,
+    /// Fixes the orders and the augmentations.
+    pub seed: u64,
+    /// Whether a short last batch is left out.
+    pub drop_last: bool,
+    /// By default, this process's share of the cores.
+    pub threads: Option<NonZeroUsize>,
+    /// Batches made ahead of the consumer. By default three, and more of small ones.
+    pub prefetch: Option<NonZeroUsize>,
+    /// Whether bad samples are reported with a batch rather than end the epoch.
+    pub skip_bad_samples: bool,
+    /// Whether the decoder may scale JPEGs down, which changes pixels a little.
+    pub fast_decode: bool,
+    /// Whether decoded pixels are kept.
+    pub decoded_cache: CacheMode,
+    /// Whether images are turned upright as their EXIF data asks.
+    pub apply_exif: bool,
+    /// Whether a pixel's values are neighbours in memory.
+    pub channels_last: bool,
+    /// Without images, no file is read.
+    pub with_images: bool,
+    /// The processes of the job that share this machine's memory and cores.
+    pub local_ranks: NonZeroUsize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            batch_size: NonZeroUsize::MIN,
+            shuffle: false,
+            seed: 0,
+            drop_last: false,
+            threads: None,
+            prefetch: None,
+            skip_bad_samples: false,
+            fast_decode: false,
+            decoded_cache: CacheMode::Off,
+            apply_exif: false,
+            channels_last: false,
+            with_images: true,
+            local_ranks: NonZeroUsize::MIN,
+        }
+    }
+}
+
+/// What all epochs of a loader share. It holds no lock, so a forked child can go on using it.
+struct Job {
+    dataset: Dataset,
+    options: Options,
+    threads: usize,
+    pipeline: Pipeline,
+    cache: DecodedCache,
+    counters: Counters,
+}
+
+impl Job {
+    /// The positions in an epoch.
+    fn positions(&self) -> usize {
+        let len = self.dataset.len();
+        if self.options.drop_last { len - len % self.options.batch_size } else { len }
+    }
+
+    fn batches(&self) -> usize {
+        self.positions().div_ceil(self.options.batch_size.get())
+    }
+}
+
+/// A dataset, a transform list and options, from which epochs are started.
+pub struct Loader {
+    job: Arc<Job>,
+    pool: Arc<Pool>,
+}
+
+impl Loader {
+    /// Compiles the steps and decides on the decoded cache, for which it reads a few files.
+    pub fn new(dataset: Dataset, steps: Vec<Step>, options: Options) -> Result<Self, Error> {
+        let pipeline = Pipeline::compile(steps)?;
+        let cache = DecodedCache::plan(&dataset, &options)?;
+        let threads = options.threads.map_or_else(|| core_share(options.local_ranks), usize::from);
+        let job = Job { dataset, options, threads, pipeline, cache, counters: Counters::default() };
+        Ok(Self { job: Arc::new(job), pool: Pool::new() })
+    }
+
+    /// The batches in an epoch.
+    pub fn batches(&self) -> usize {
+        self.job.batches()
+    }
+
+    /// The threads that an epoch runs on.
+    pub fn threads(&self) -> usize {
+        self.job.threads
+    }
+
+    /// Starts making the batches of epoch `number`.
+    pub fn start(&mut self, number: u64) -> Result<Epoch, Error> {
+        if !self.pool.is_of_this_process() {
+            std::mem::forget(std::mem::replace(&mut self.pool, Pool::new()));
+        }
+        Epoch::start(self.job.clone(), self.pool.clone(), number)
+    }
+
+    /// Totals over all epochs so far.
+    pub fn stats(&self) -> Stats {
+        self.job.counters.total()
+    }
+
+    /// The state of the decoded cache.
+    pub fn cache(&self) -> CacheReport {
+        self.job.cache.report()
+    }
+}
+
+/// The machine's cores are divided, not the usable ones: a launcher may have divided those already.
+fn core_share(local_ranks: NonZeroUsize) -> usize {
+    let usable = std::thread::available_parallelism().map_or(1, usize::from);
+    let cores = sysinfo::RefreshKind::nothing().with_cpu(sysinfo::CpuRefreshKind::nothing());
+    let machine = sysinfo::System::new_with_specifics(cores).map_or(usable, |it| it.cpus().len());
+    machine.div_ceil(local_ranks.get()).clamp(1, usable)
+}

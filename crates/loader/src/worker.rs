@@ -1,0 +1,102 @@
+//! What each of an epoch's threads does.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
+
+use forebay_order::EpochOrder;
+
+use crate::Error;
+use crate::assembly::{Assembly, Content, Outcome};
+use crate::pipeline::{Task, Workbench};
+use crate::schedule::Schedule;
+
+/// A run of positions should take about this long: enough to make locks and wake-ups negligible,
+/// yet short beside a training step.
+const RUN_TIME: Duration = Duration::from_micros(400);
+const MAX_RUN: usize = 256;
+
+/// With half of all samples bad, every one of these fails once in 2^64 positions.
+const SUBSTITUTES: usize = 64;
+
+pub(crate) fn work(schedule: &Schedule, order: &EpochOrder) {
+    let job = &schedule.job;
+    let mut worker = Worker { schedule, order, workbench: Workbench::new() };
+    let (mut parts, mut outcomes, mut finished) = (Vec::new(), Vec::new(), Vec::new());
+    let mut run = 1;
+    while schedule.claim(run, &mut parts).is_some() {
+        let (start, mut done) = (Instant::now(), 0);
+        worker.workbench.stopwatch.lap();
+        for part in parts.drain(..) {
+            for place in part.places.clone() {
+                if schedule.is_stopped() {
+                    return;
+                }
+                let position = part.batch * job.options.batch_size.get() + place;
+                outcomes.push(worker.fill(position as u64, &part.assembly, place));
+                done += 1;
+            }
+            let batch = part.assembly.fill(part.places.start, outcomes.drain(..), &job.dataset);
+            finished.extend(batch.map(|batch| (part.batch, batch)));
+        }
+        job.counters.add(std::mem::take(&mut worker.workbench.stats));
+        if !finished.is_empty() {
+            schedule.publish(finished.drain(..));
+        }
+        let fitting = RUN_TIME.div_duration_f64(start.elapsed() / done) as usize;
+        run = fitting.clamp(1, MAX_RUN.min(2 * run));
+    }
+}
+
+struct Worker<'a> {
+    schedule: &'a Schedule,
+    order: &'a EpochOrder,
+    workbench: Workbench,
+}
+
+impl Worker<'_> {
+    fn fill(&mut self, position: u64, assembly: &Assembly, place: usize) -> Outcome {
+        let (schedule, order) = (self.schedule, self.order);
+        let options = &schedule.job.options;
+        let mut load = |sample| self.load(sample, order.sample_seed(position), assembly, place);
+        let failed = |error| Outcome { error: Some(Box::new(error)), ..Outcome::default() };
+        let bad = match load(order.sample(position)) {
+            Ok(loaded) => return Outcome { loaded: Some(loaded), ..Outcome::default() },
+            Err(Error::Sample(bad)) if options.skip_bad_samples => Box::new(bad),
+            Err(error) => return failed(error),
+        };
+        if !options.shuffle {
+            return Outcome { skipped: Some(bad), ..Outcome::default() };
+        }
+        let substitutes = order.substitutes(position).take(SUBSTITUTES);
+        for substitute in substitutes.take_while(|_| !schedule.is_stopped()) {
+            match load(substitute) {
+                Ok(loaded) => {
+                    return Outcome { loaded: Some(loaded), skipped: Some(bad), error: None };
+                }
+                // It is reported when its own position comes.
+                Err(Error::Sample(_)) => {}
+                Err(error) => return failed(error),
+            }
+        }
+        failed(Error::MostlyBad { failed: SUBSTITUTES + 1, tried: SUBSTITUTES + 1, last: *bad })
+    }
+
+    fn load(
+        &mut self,
+        sample: u64,
+        seed: u64,
+        assembly: &Assembly,
+        place: usize,
+    ) -> Result<(usize, Content), Error> {
+        let job = &*self.schedule.job;
+        let room = &|format| assembly.room(place, format);
+        let task = Task { job, sample: sample as usize, seed, room };
+        if !job.options.with_images {
+            return Ok((task.row(), Content::NotWanted));
+        }
+        // A codec that panics on a strange file must not leave the consumer waiting forever.
+        let content = catch_unwind(AssertUnwindSafe(|| task.run(&mut self.workbench)))
+            .unwrap_or_else(|_| Err(task.bad("it made the decoder crash; please report this")))?;
+        Ok((task.row(), content))
+    }
+}
