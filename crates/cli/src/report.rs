@@ -1,0 +1,23 @@
+//! Prints results, for people or as JSON.
+
+use std::fmt::{self, Display, Write as _};
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+pub(crate) fn print(report: &(impl Serialize + Display), as_json: bool) -> anyhow::Result<()> {
+    let text = if as_json { serde_json::to_string_pretty(report)? } else { report.to_string() };
+    Ok(writeln!(io::stdout(), "{}", text.trim_end())?)
+}
+
+/// Text from a file's name, with whatever a terminal would obey spelled out.
+pub(crate) struct Printable<'a>(pub &'a str);
+
+impl Display for Printable<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.chars().try_for_each(|c| match c.is_control() {
+            true => write!(f, "{}", c.escape_default()),
+            false => f.write_char(c),
+        })
+    }
+}
