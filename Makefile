@@ -1,0 +1,52 @@
+# Each target does all of its own set-up, given Rust and Python 3.11 or later.
+
+PYTHON ?= python3
+VENV := $(CURDIR)/.venv
+export VIRTUAL_ENV := $(VENV)
+export PATH := $(VENV)/bin:$(PATH)
+
+.PHONY: demo test lint format bench build
+.NOTPARALLEL:
+
+demo: build
+	python examples/demo.py
+
+test: lint
+	cargo test --workspace --locked
+	pytest
+
+lint: build .venv/test.done
+	cargo fmt --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	ruff format --check
+	ruff check
+	mypy
+	python -m mypy.stubtest forebay._native
+
+format: .venv/test.done
+	cargo fmt
+	ruff check --fix-only
+	ruff format
+
+# For example: make bench ARGS="--photos ~/imagenet/val"
+bench: build .venv/ffcv.done
+	forebay bench $(ARGS)
+
+# libjpeg-turbo needs cmake, and nasm for its SIMD code.
+build: .venv/demo.done
+	scripts/install-packages build-essential cmake nasm
+	maturin develop --release --locked --uv
+
+.venv/bin/uv:
+	$(PYTHON) -c 'import ensurepip' 2>/dev/null || scripts/install-packages python3-venv
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet uv
+
+.venv/%.done: pyproject.toml | .venv/bin/uv
+	uv pip install --quiet --group $*
+	touch $@
+
+.venv/ffcv.done: .venv/bench.done
+	scripts/install-packages libopencv-dev libturbojpeg0-dev pkg-config
+	uv pip install --quiet --no-build-isolation ffcv==1.0.2
+	touch $@

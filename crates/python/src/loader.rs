@@ -1,0 +1,187 @@
+//! The native half of `forebay.Loader`.
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use forebay_loader::{Batch, CacheMode, Foreign, Images, Next, Options, Step};
+use numpy::PyArray1;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyList};
+
+use crate::callback::PythonSteps;
+use crate::dataset::Dataset;
+use crate::transform::Transform;
+use crate::{SIGNAL_INTERVAL, arrays, errors};
+
+#[pyclass(module = "forebay._native")]
+pub(crate) struct Loader {
+    loader: forebay_loader::Loader,
+    dataset: forebay_dataset::Dataset,
+    fields: Vec<String>,
+}
+
+#[pymethods]
+impl Loader {
+    #[new]
+    #[pyo3(signature = (
+        dataset, steps, fields, *, batch_size, shuffle, seed, drop_last, threads, prefetch,
+        skip_bad_samples, fast_decode, decoded_cache, apply_exif, channels_last, local_ranks,
+    ))]
+    #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
+    fn new(
+        py: Python,
+        dataset: &Dataset,
+        steps: Vec<Bound<PyAny>>,
+        fields: Vec<String>,
+        batch_size: NonZeroUsize,
+        shuffle: bool,
+        seed: u64,
+        drop_last: bool,
+        threads: Option<NonZeroUsize>,
+        prefetch: Option<NonZeroUsize>,
+        skip_bad_samples: bool,
+        fast_decode: bool,
+        decoded_cache: Option<bool>,
+        apply_exif: bool,
+        channels_last: bool,
+        local_ranks: NonZeroUsize,
+    ) -> PyResult<Self> {
+        let options = Options {
+            batch_size,
+            shuffle,
+            seed,
+            drop_last,
+            threads,
+            prefetch,
+            skip_bad_samples,
+            fast_decode,
+            decoded_cache: match decoded_cache {
+                None => CacheMode::Auto,
+                Some(true) => CacheMode::On,
+                Some(false) => CacheMode::Off,
+            },
+            apply_exif,
+            channels_last,
+            with_images: fields.iter().any(|field| field == "image"),
+            local_ranks,
+        };
+        let step = |step: Bound<PyAny>| match step.cast::<Transform>() {
+            Ok(transform) => Step::Native(transform.get().0.clone()),
+            Err(_) => Step::Call(Box::new(PythonSteps(step.unbind()))),
+        };
+        let (dataset, steps) = (dataset.0.clone(), steps.into_iter().map(step).collect());
+        let loader = py.detach(|| forebay_loader::Loader::new(dataset.clone(), steps, options));
+        Ok(Self {
+            loader: loader.map_err(|error| errors::from_loader(py, error))?,
+            dataset,
+            fields,
+        })
+    }
+
+    fn __len__(&self) -> usize {
+        self.loader.batches()
+    }
+
+    fn start(&mut self, py: Python, epoch: u64) -> PyResult<Epoch> {
+        let epoch = self.loader.start(epoch).map_err(|error| errors::from_loader(py, error))?;
+        Ok(Epoch { epoch, dataset: self.dataset.clone(), fields: self.fields.clone() })
+    }
+
+    fn stats<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let (stats, cache, dict) = (self.loader.stats(), self.loader.cache(), PyDict::new(py));
+        let counts = [
+            ("samples", stats.samples),
+            ("batches", stats.batches),
+            ("skipped", stats.skipped),
+            ("bytes_read", stats.bytes_read),
+            ("threads", self.loader.threads() as u64),
+            ("cache_hits", stats.cache_hits),
+            ("cache_bytes", cache.bytes as u64),
+            ("cache_needed_bytes", cache.needed as u64),
+            ("cache_allowed_bytes", cache.allowed as u64),
+        ];
+        let times = [
+            ("storage_seconds", stats.storage_time),
+            ("decode_seconds", stats.decode_time),
+            ("transform_seconds", stats.transform_time),
+            ("python_seconds", stats.callback_time),
+            ("wait_seconds", stats.wait_time),
+        ];
+        counts.into_iter().try_for_each(|(name, count)| dict.set_item(name, count))?;
+        times.into_iter().try_for_each(|(name, nanos)| dict.set_item(name, nanos as f64 / 1e9))?;
+        dict.set_item("cache_enabled", cache.enabled)?;
+        Ok(dict)
+    }
+}
+
+/// A batch's values in the order of the fields, or none if every sample was skipped; then the rows
+/// and messages of those that were.
+type Delivery<'py> = (Vec<Bound<'py, PyAny>>, Vec<(usize, String)>);
+
+#[pyclass(module = "forebay._native")]
+pub(crate) struct Epoch {
+    epoch: forebay_loader::Epoch,
+    dataset: forebay_dataset::Dataset,
+    fields: Vec<String>,
+}
+
+#[pymethods]
+impl Epoch {
+    fn next<'py>(&mut self, py: Python<'py>) -> PyResult<Option<Delivery<'py>>> {
+        // A batch that is ready is not worth giving up the GIL for: getting it back can take 5 ms.
+        let mut next = self.epoch.next(Duration::ZERO);
+        loop {
+            match next.map_err(|error| errors::from_loader(py, error))? {
+                Next::Batch(batch) => return self.deliver(py, batch).map(Some),
+                Next::End => return Ok(None),
+                Next::Pending => py.check_signals()?,
+            }
+            next = py.detach(|| self.epoch.next(SIGNAL_INTERVAL));
+        }
+    }
+
+    fn close(&mut self, py: Python) {
+        py.detach(|| self.epoch.close());
+    }
+}
+
+impl Epoch {
+    fn deliver<'py>(&self, py: Python<'py>, batch: Batch) -> PyResult<Delivery<'py>> {
+        let skipped = batch.skipped.iter().map(|bad| (bad.row, bad.to_string())).collect();
+        if batch.rows.is_empty() {
+            return Ok((Vec::new(), skipped));
+        }
+        let images = images(py, batch.images)?;
+        let value = |field: &String| match field.as_str() {
+            "image" => Ok(images.clone()),
+            "label" => Ok(PyArray1::from_slice(py, &batch.labels).into_any()),
+            "row" => Ok(PyArray1::from_slice(py, &batch.rows).into_any()),
+            _ => {
+                let keys = batch.rows.iter().map(|&row| self.dataset.key(row as usize));
+                PyList::new(py, keys).map(Bound::into_any)
+            }
+        };
+        Ok((self.fields.iter().map(value).collect::<PyResult<_>>()?, skipped))
+    }
+}
+
+impl Drop for Epoch {
+    fn drop(&mut self) {
+        // Closing waits for callbacks, which need the GIL.
+        Python::try_attach(|py| self.close(py));
+    }
+}
+
+fn images(py: Python, images: Images) -> PyResult<Bound<PyAny>> {
+    let object = |foreign: Foreign| {
+        foreign.downcast::<Py<PyAny>>().expect("our callbacks return nothing else").into_bound(py)
+    };
+    let list: Vec<_> = match images {
+        Images::Stacked(stack) => return arrays::to_array(py, stack, true),
+        Images::Mixed(stacks) => {
+            stacks.into_iter().map(|it| arrays::to_array(py, it, false)).collect::<PyResult<_>>()?
+        }
+        Images::Foreign(objects) => objects.into_iter().map(object).collect(),
+    };
+    PyList::new(py, list).map(Bound::into_any)
+}

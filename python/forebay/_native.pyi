@@ -1,0 +1,116 @@
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+__all__ = [
+    "VERSION",
+    "Dataset",
+    "DatasetError",
+    "Epoch",
+    "ForebayError",
+    "Loader",
+    "SampleError",
+    "Transform",
+    "run_command",
+    "sample_seed",
+    "stop_callbacks",
+]
+
+VERSION: str
+
+class ForebayError(Exception): ...
+class DatasetError(ForebayError): ...
+class SampleError(ForebayError): ...
+
+def run_command(arguments: Sequence[str], python: str) -> int: ...
+def sample_seed() -> int | None: ...
+def stop_callbacks() -> None: ...
+
+@final
+class Dataset:
+    def __new__(cls, source: str, classes: Sequence[str] | None) -> Self: ...
+    def __len__(self) -> int: ...
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
+    @property
+    def root(self) -> Path: ...
+    @property
+    def classes(self) -> list[str]: ...
+    @property
+    def warnings(self) -> list[str]: ...
+    def select(self, rows: NDArray[np.int64]) -> Dataset: ...
+    def random_split(self, lengths: Sequence[int], seed: int) -> list[Dataset]: ...
+
+@final
+class Transform:
+    @staticmethod
+    def resize(to: tuple[int, int], interpolation: str, antialias: bool) -> Transform: ...
+    @staticmethod
+    def resize_within(
+        shorter: int | None, longer: int | None, interpolation: str, antialias: bool
+    ) -> Transform: ...
+    @staticmethod
+    def center_crop(to: tuple[int, int]) -> Transform: ...
+    @staticmethod
+    def random_crop(
+        to: tuple[int, int],
+        sides: Sequence[int],
+        pad_if_needed: bool,
+        fill: Sequence[float],
+        padding_mode: str,
+    ) -> Transform: ...
+    @staticmethod
+    def random_resized_crop(
+        to: tuple[int, int],
+        scale: tuple[float, float],
+        ratio: tuple[float, float],
+        interpolation: str,
+        antialias: bool,
+    ) -> Transform: ...
+    @staticmethod
+    def random_horizontal_flip(probability: float) -> Transform: ...
+    @staticmethod
+    def random_vertical_flip(probability: float) -> Transform: ...
+    @staticmethod
+    def to_dtype(name: str, scale: bool) -> Transform: ...
+    @staticmethod
+    def normalize(mean: Sequence[float], std: Sequence[float]) -> Transform: ...
+    @staticmethod
+    def random_erasing(
+        probability: float,
+        scale: tuple[float, float],
+        ratio: tuple[float, float],
+        value: Sequence[float] | None,
+    ) -> Transform: ...
+
+@final
+class Loader:
+    def __new__(
+        cls,
+        dataset: Dataset,
+        steps: Sequence[object],
+        fields: Sequence[str],
+        *,
+        batch_size: int,
+        shuffle: bool,
+        seed: int,
+        drop_last: bool,
+        threads: int | None,
+        prefetch: int | None,
+        skip_bad_samples: bool,
+        fast_decode: bool,
+        decoded_cache: bool | None,
+        apply_exif: bool,
+        channels_last: bool,
+        local_ranks: int,
+    ) -> Self: ...
+    def __len__(self) -> int: ...
+    def start(self, epoch: int) -> Epoch: ...
+    def stats(self) -> dict[str, Any]: ...
+
+@final
+class Epoch:
+    def next(self) -> tuple[list[Any], list[tuple[int, str]]] | None: ...
+    def close(self) -> None: ...
