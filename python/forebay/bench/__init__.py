@@ -1,0 +1,1 @@
+"""`forebay bench`. It needs the peers, which `make bench` installs."""

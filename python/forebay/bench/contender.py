@@ -1,0 +1,60 @@
+"""Runs one contender in a process of its own, an epoch at a time."""
+
+import multiprocessing
+import time
+from collections import Counter
+from multiprocessing.connection import Connection
+from typing import Self
+
+from forebay.bench.peers import OPENERS, Batches, Case
+
+
+class Contender:
+    def __init__(self, name: str, case: Case, labels: Counter[int]) -> None:
+        self._name = name
+        self._labels = labels
+        context = multiprocessing.get_context("spawn")
+        self._connection, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(name, case, theirs))
+        self._process.start()
+        theirs.close()
+
+    def epoch(self) -> float:
+        """Samples per second over one whole epoch, which must deliver the dataset's labels."""
+        try:
+            self._connection.send(None)
+            seconds, labels = self._connection.recv()
+        except (EOFError, ConnectionError):
+            raise ChildProcessError(f"{self._name} failed; its own message is above") from None
+        if labels != self._labels:
+            raise ChildProcessError(f"{self._name} delivered {labels}, not {self._labels}")
+        return float(labels.total() / seconds)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._connection.close()
+        self._process.join(timeout=10)
+        self._process.kill()
+
+
+def _serve(name: str, case: Case, connection: Connection) -> None:
+    batches = OPENERS[name](case)
+    while True:
+        try:
+            connection.recv()
+        except EOFError:
+            return
+        connection.send(_time_epoch(batches, case.workload.side))
+
+
+def _time_epoch(batches: Batches, side: int) -> tuple[float, Counter[int]]:
+    seen: list[int] = []
+    start = time.perf_counter()
+    for images, labels in batches:  # noqa: B007
+        seen += labels.tolist()
+    seconds = time.perf_counter() - start
+    if images.shape != (len(labels), 3, side, side) or str(images.dtype) != "torch.float32":
+        raise ValueError(f"the last batch is {images.dtype} of shape {images.shape}")
+    return seconds, Counter(seen)
