@@ -15,8 +15,9 @@ pub struct Pass {
 }
 
 impl Pass {
-    /// Compiles a list into as few passes as give the same result, and at least one.
-    pub fn compile(transforms: impl IntoIterator<Item = Transform>) -> Vec<Self> {
+    /// Compiles a list into as few passes as give the same result, and at least one: the
+    /// earlier ones, and the last.
+    pub fn compile(transforms: impl IntoIterator<Item = Transform>) -> (Vec<Self>, Self) {
         let (mut passes, mut pass) = (Vec::new(), Self::default());
         for transform in transforms {
             if !pass.can_take(&transform) {
@@ -26,8 +27,7 @@ impl Pass {
                 if changes_values(&transform) { &mut pass.values } else { &mut pass.geometry };
             list.push(transform);
         }
-        passes.push(pass);
-        passes
+        (passes, pass)
     }
 
     fn can_take(&self, transform: &Transform) -> bool {
@@ -44,10 +44,11 @@ impl Pass {
         }
     }
 
-    /// The type that it makes of `dtype`, or why it cannot work on any image of that type.
-    pub fn output_dtype(&self, dtype: Dtype) -> Result<Dtype, TransformError> {
-        let values = self.draw_values(Size { width: 1, height: 1 }, dtype, &mut Random::new(0))?;
-        Ok(values.dtype)
+    /// Finds what keeps these passes, run in turn on a decoded image, from working on any image.
+    pub fn check<'a>(passes: impl Iterator<Item = &'a Self>) -> Result<(), TransformError> {
+        let transforms = passes.flat_map(|pass| &pass.values);
+        Values::draw(transforms, Size { width: 1, height: 1 }, Dtype::Uint8, &mut Random::new(0))
+            .map(drop)
     }
 
     /// Makes the random choices for one image. With `may_shrink`, the result may ask for a source
@@ -66,19 +67,8 @@ impl Pass {
         let (shrink, source) =
             if may_shrink { leave_shrinking_to_decoder(source, &mut steps) } else { (1, source) };
         let geometry = Geometry::new(source, &steps)?;
-        let values = self.draw_values(geometry.output, dtype, random)?;
+        let values = Values::draw(self.values.iter(), geometry.output, dtype, random)?;
         Ok(Rendering { geometry, values, shrink })
-    }
-
-    fn draw_values(
-        &self,
-        size: Size,
-        dtype: Dtype,
-        random: &mut Random,
-    ) -> Result<Values, TransformError> {
-        let mut values = Values::new(dtype);
-        self.values.iter().try_for_each(|transform| values.push(transform, size, random))?;
-        Ok(values)
     }
 }
 

@@ -56,8 +56,19 @@ impl Values {
         Self { dtype, affine: Affine::IDENTITY, patches: Vec::new(), unscaled: false }
     }
 
-    /// Adds a transform of values on an image of `size`.
-    pub fn push(
+    /// Makes the random choices for an image of `size` and `dtype`.
+    pub fn draw<'a>(
+        mut transforms: impl Iterator<Item = &'a Transform>,
+        size: Size,
+        dtype: Dtype,
+        random: &mut Random,
+    ) -> Result<Self, TransformError> {
+        let mut values = Self::new(dtype);
+        transforms.try_for_each(|transform| values.push(transform, size, random))?;
+        Ok(values)
+    }
+
+    fn push(
         &mut self,
         transform: &Transform,
         size: Size,

@@ -46,7 +46,7 @@ unsafe extern "C" {
         keep_exif: bool,
         frame: &mut Frame,
     ) -> bool;
-    fn fb_start(jpeg: *mut c_void, shrink: u32, frame: &mut Frame) -> bool;
+    fn fb_start(jpeg: *mut c_void, shrink: u32, end_row: u32, frame: &mut Frame) -> bool;
     fn fb_crop(jpeg: *mut c_void, x: &mut u32, width: &mut u32) -> bool;
     fn fb_read(
         jpeg: *mut c_void,
@@ -92,9 +92,9 @@ impl<'file> Decompressor<'file> {
         if self.frame.cmyk { 4 } else { 3 }
     }
 
-    pub fn start(&mut self, shrink: u32) -> Result<(), Error> {
+    pub fn start(&mut self, shrink: u32, end_row: u32) -> Result<(), Error> {
         // SAFETY: the handle is live, and libjpeg checks the order of calls.
-        let ok = unsafe { fb_start(self.handle, shrink, &mut self.frame) };
+        let ok = unsafe { fb_start(self.handle, shrink, end_row, &mut self.frame) };
         self.check(ok)
     }
 

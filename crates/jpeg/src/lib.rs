@@ -34,8 +34,10 @@ pub struct Jpeg<'file> {
 pub struct Window {
     /// The columns written; they cover those asked for.
     pub columns: Range<u32>,
-    /// The rows written; they cover those asked for.
+    /// The rows written; they cover those asked for, and only those are sure to be right.
     pub rows: Range<u32>,
+    /// Whether a pixel is four inks as the file stores them, rather than RGB.
+    pub is_cmyk: bool,
 }
 
 impl<'file> Jpeg<'file> {
@@ -60,7 +62,7 @@ impl<'file> Jpeg<'file> {
     }
 
     /// Decodes at least `columns` and `rows` of the image, scaled down by `shrink` (1, 2, 4 or 8),
-    /// as RGB into the buffer that `allocate` returns for a number of bytes.
+    /// into the buffer that `allocate` returns for a number of bytes.
     pub fn decode<'out>(
         mut self,
         shrink: u32,
@@ -70,7 +72,7 @@ impl<'file> Jpeg<'file> {
         allocate: impl FnOnce(usize) -> &'out mut [u8],
     ) -> Result<Window, Error> {
         let decompressor = &mut self.decompressor;
-        decompressor.start(shrink)?;
+        decompressor.start(shrink, rows.end)?;
         let mut reader =
             decompressor.scan().map(|scan| workspace.reader(self.file, &scan)).transpose()?;
         let frame = decompressor.frame();
@@ -80,13 +82,9 @@ impl<'file> Jpeg<'file> {
             (0..frame.width, 0..frame.height)
         };
         let columns = decompressor.crop(columns)?;
-        let pixels = columns.len() * rows.len();
-        let out = allocate(pixels * decompressor.channels());
+        let out = allocate(columns.len() * rows.len() * decompressor.channels());
         decompressor.read(rows.clone(), out, reader.as_mut())?;
-        if decompressor.frame().cmyk {
-            cmyk_to_rgb(out, pixels);
-        }
-        Ok(Window { columns, rows })
+        Ok(Window { columns, rows, is_cmyk: decompressor.frame().cmyk })
     }
 }
 
@@ -94,15 +92,4 @@ impl<'file> Jpeg<'file> {
 fn with_context(columns: Range<u32>, width: u32) -> Range<u32> {
     let start = columns.start.saturating_sub(1).min(width.saturating_sub(MIN_WINDOW_WIDTH));
     start..(columns.end + 1).max(start + MIN_WINDOW_WIDTH).min(width)
-}
-
-/// Converts in place, as PIL does: it takes the inks to be stored inverted, and ignores profiles.
-fn cmyk_to_rgb(buffer: &mut [u8], pixels: usize) {
-    for pixel in 0..pixels {
-        let light = u32::from(buffer[4 * pixel + 3]);
-        for channel in 0..3 {
-            let ink = 255 - u32::from(buffer[4 * pixel + channel]);
-            buffer[3 * pixel + channel] = (light - (ink * light + 127) / 255) as u8;
-        }
-    }
 }

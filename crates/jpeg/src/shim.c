@@ -27,6 +27,8 @@ struct jpeg_entropy_decoder {
 
 /* Encoders write about ten. Each scan walks the whole image, so thousands would be a hang. */
 #define MAX_SCANS 500
+/* Rows of MCUs below a pixel that can affect it: one by upsampling, two more by smoothing. */
+#define CONTEXT_ROWS 3
 
 typedef struct {
   uint8_t counts[16];
@@ -61,7 +63,7 @@ typedef struct {
   const uint8_t *file;
   fb_mcu_reader read_mcu;
   void *context;
-  uint32_t row_start, column, first_column, end_column;
+  uint32_t row_start, column, first_column, end_column, end_row;
 } fb_jpeg;
 
 static void fail_with(fb_jpeg *jpeg, const char *message) {
@@ -89,9 +91,20 @@ static void warn(j_common_ptr info, int level) {
   }
 }
 
-static void limit_scans(j_common_ptr info) {
-  fb_jpeg *jpeg = (fb_jpeg *)info;
-  if (jpeg->info.input_scan_number > MAX_SCANS) fail_with(jpeg, "it has more than 500 scans");
+static boolean ignore_mcu(j_decompress_ptr info, JBLOCKROW *blocks) {
+  (void)info, (void)blocks;
+  return TRUE;
+}
+
+/* Runs before each row of MCUs. Below the window, the rest of a progressive scan is passed over:
+ * libjpeg then searches for the next scan, and sets up its decoder again. */
+static void watch_scans(j_common_ptr common) {
+  fb_jpeg *jpeg = (fb_jpeg *)common;
+  j_decompress_ptr info = &jpeg->info;
+  if (info->input_scan_number > MAX_SCANS) fail_with(jpeg, "it has more than 500 scans");
+  uint32_t mcu_height = info->min_DCT_scaled_size * info->max_v_samp_factor;
+  if (info->progressive_mode && info->input_iMCU_row > jpeg->end_row / mcu_height + CONTEXT_ROWS)
+    info->entropy->decode_mcu = ignore_mcu;
 }
 
 /* Stands in for libjpeg's Huffman decoder, which is called once for each MCU, in order. */
@@ -110,7 +123,6 @@ static boolean decode_mcu(j_decompress_ptr info, JBLOCKROW *blocks) {
 
 /* An incomplete progressive image is smoothed across blocks, differently at a crop's edge. */
 static bool is_smoothed(j_decompress_ptr info) {
-  if (!info->progressive_mode) return false;
   for (int component = 0; component < info->num_components; component++)
     for (int coefficient = 1; coefficient < DCTSIZE2; coefficient++)
       if (info->coef_bits[component][coefficient] != 0) return true;
@@ -134,7 +146,7 @@ bool fb_open(fb_jpeg *jpeg, const uint8_t *file, size_t size, bool keep_exif, fb
   jpeg->errors.emit_message = warn;
   if (setjmp(jpeg->on_error)) return false;
   jpeg_create_decompress(info);
-  jpeg->progress.progress_monitor = limit_scans;
+  jpeg->progress.progress_monitor = watch_scans;
   info->progress = &jpeg->progress;
   jpeg->file = file;
   jpeg_mem_src(info, file, size);
@@ -157,8 +169,10 @@ bool fb_open(fb_jpeg *jpeg, const uint8_t *file, size_t size, bool keep_exif, fb
   return true;
 }
 
-bool fb_start(fb_jpeg *jpeg, uint32_t shrink, fb_frame *frame) {
+/* Rows from `end_row` on may come out wrong. */
+bool fb_start(fb_jpeg *jpeg, uint32_t shrink, uint32_t end_row, fb_frame *frame) {
   j_decompress_ptr info = &jpeg->info;
+  jpeg->end_row = end_row;
   if (setjmp(jpeg->on_error)) return false;
   bool whole_blocks = info->Ss == 0 && info->Se == DCTSIZE2 - 1;
   bool one_scan = !jpeg_has_multiple_scans(info);

@@ -46,33 +46,25 @@ pub(crate) struct Pipeline {
 
 impl Pipeline {
     pub fn compile(steps: Vec<Step>) -> Result<Self, Error> {
-        let (mut stages, mut natives) = (Vec::new(), Vec::new());
-        let mut close = |natives: &mut Vec<Transform>, mut callback| {
-            let passes = Pass::compile(natives.drain(..));
-            stages.extend(passes.into_iter().map(|pass| Stage { pass, callback: None }));
-            stages
-                .last_mut()
-                .into_iter()
-                .for_each(|last| last.callback = Option::take(&mut callback));
-        };
-        let ends_natively = !matches!(steps.last(), Some(Step::Call(_)));
-        for step in steps {
-            match step {
-                Step::Native(transform) => natives.push(transform),
-                Step::Call(callback) => close(&mut natives, Some(callback)),
+        let mut stages = Vec::new();
+        let mut steps = steps.into_iter().peekable();
+        while stages.is_empty() || steps.peek().is_some() {
+            let (mut natives, mut callback) = (Vec::new(), None);
+            while callback.is_none()
+                && let Some(step) = steps.next()
+            {
+                match step {
+                    Step::Native(transform) => natives.push(transform),
+                    Step::Call(call) => callback = Some(call),
+                }
             }
-        }
-        if ends_natively {
-            close(&mut natives, None);
+            let (earlier, pass) = Pass::compile(natives);
+            stages.extend(earlier.into_iter().map(|pass| Stage { pass, callback: None }));
+            stages.push(Stage { pass, callback });
         }
         // Up to the first callback the types are known, so a wrong list can be refused now.
-        let mut dtype = Dtype::Uint8;
-        for stage in &stages {
-            dtype = stage.pass.output_dtype(dtype).map_err(|e| Error::Invalid(e.to_string()))?;
-            if stage.callback.is_some() {
-                break;
-            }
-        }
+        let known = stages.split_inclusive(|stage| stage.callback.is_some()).take(1).flatten();
+        Pass::check(known.map(|stage| &stage.pass)).map_err(|e| Error::Invalid(e.to_string()))?;
         Ok(Self { stages })
     }
 }

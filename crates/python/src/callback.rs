@@ -37,6 +37,12 @@ pub(crate) fn stop_callbacks(py: Python) {
     });
 }
 
+/// Runs in a forked child, which has none of the threads that were making calls.
+#[pyfunction]
+pub(crate) fn forget_callbacks() {
+    CALLS_IN_PROGRESS.store(0, SeqCst);
+}
+
 /// A `forebay._callables.PythonSteps`.
 pub(crate) struct PythonSteps(pub Py<PyAny>);
 

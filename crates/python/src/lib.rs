@@ -24,7 +24,7 @@ fn run_command(py: Python, arguments: Vec<OsString>, python: OsString) -> u8 {
 mod _native {
     #[pymodule_export]
     use super::{
-        callback::{sample_seed, stop_callbacks},
+        callback::{forget_callbacks, sample_seed, stop_callbacks},
         dataset::Dataset,
         errors::{DatasetError, ForebayError, SampleError},
         loader::{Epoch, Loader},

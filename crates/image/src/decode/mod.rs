@@ -1,13 +1,17 @@
 //! Decodes any supported file to RGB, as PIL's `convert("RGB")` gives it.
 
+mod colour;
 mod orientation;
 mod raster;
+mod tiff;
+mod webp;
 
 use forebay_jpeg::Jpeg;
 use image::metadata::Orientation as Exif;
 use orientation::Orientation;
 use raster::Raster;
 
+use self::tiff::Tiff;
 use crate::MAX_PIXELS;
 use crate::pixels::{Rect, Size, View, reserve};
 
@@ -41,6 +45,7 @@ pub struct DecodeScratch {
 
 enum Codec<'file> {
     Jpeg(Jpeg<'file>),
+    Tiff(Box<Tiff<'file>>),
     Raster(Raster<'file>),
 }
 
@@ -61,9 +66,16 @@ impl<'file> Encoded<'file> {
                 let (size, exif) = (jpeg.size(), jpeg.exif().and_then(Exif::from_exif_chunk));
                 (Codec::Jpeg(jpeg), size, exif)
             }
+            [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..] => {
+                // PIL turns a TIFF upright unasked, and so do we.
+                let tiff = Box::new(Tiff::open(file)?);
+                let (size, exif) = (tiff.size, tiff.orientation);
+                (Codec::Tiff(tiff), size, exif)
+            }
             _ => {
                 let mut raster = Raster::open(file)?;
-                let (size, exif) = (raster.size(), raster.orientation(apply_exif));
+                let (size, exif) =
+                    (raster.size(), apply_exif.then(|| raster.orientation()).flatten());
                 (Codec::Raster(raster), size, exif)
             }
         };
@@ -84,6 +96,7 @@ impl<'file> Encoded<'file> {
     pub fn format(&self) -> &'static str {
         match &self.codec {
             Codec::Jpeg(_) => "JPEG",
+            Codec::Tiff(_) => "TIFF",
             Codec::Raster(raster) => raster.format(),
         }
     }
@@ -114,12 +127,16 @@ impl<'file> Encoded<'file> {
                 let window = jpeg
                     .decode(shrink as u32, columns, rows, workspace, |len| reserve(pixels, len))?;
                 let size = Size { width: window.columns.len(), height: window.rows.len() };
+                if window.is_cmyk {
+                    // PIL takes the inks to be stored inverted, as Photoshop does.
+                    colour::to_rgb(pixels, size.area(), |inks| {
+                        colour::from_cmyk(inks.map(|ink| !ink))
+                    });
+                }
                 Rect::at(window.columns.start as usize, window.rows.start as usize, size)
             }
-            Codec::Raster(raster) => {
-                raster.decode(pixels)?;
-                self.stored.rect()
-            }
+            Codec::Tiff(tiff) => tiff.decode(&region, pixels).map(|()| region.clone())?,
+            Codec::Raster(raster) => raster.decode(&region, pixels)?,
         };
         let left = region.columns.start - decoded.columns.start;
         let inside = Rect::at(left, region.rows.start - decoded.rows.start, region.size());

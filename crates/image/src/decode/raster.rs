@@ -1,15 +1,17 @@
-//! Every format but JPEG, through the `image` crate.
+//! PNG, WebP, GIF, BMP and PNM, through the `image` crate.
 
 use std::io::Cursor;
 
 use image::metadata::Orientation;
 use image::{ColorType, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits};
 
-use super::DecodeError;
+use super::colour::to_rgb;
+use super::{DecodeError, webp};
 use crate::MAX_PIXELS;
-use crate::pixels::reserve;
+use crate::pixels::{Rect, Size, reserve};
 
 pub(super) struct Raster<'file> {
+    file: &'file [u8],
     format: &'static str,
     decoder: Box<dyn ImageDecoder + 'file>,
 }
@@ -21,7 +23,6 @@ impl<'file> Raster<'file> {
             Ok(kind @ ImageFormat::WebP) => (kind, "WebP"),
             Ok(kind @ ImageFormat::Gif) => (kind, "GIF"),
             Ok(kind @ ImageFormat::Bmp) => (kind, "BMP"),
-            Ok(kind @ ImageFormat::Tiff) => (kind, "TIFF"),
             Ok(kind @ ImageFormat::Pnm) => (kind, "PNM"),
             _ => {
                 let start = &file[..file.len().min(24)];
@@ -33,7 +34,7 @@ impl<'file> Raster<'file> {
         limits.max_alloc = Some(8 * MAX_PIXELS as u64);
         reader.limits(limits);
         let decoder = Box::new(reader.into_decoder().map_err(|error| damaged(format, error))?);
-        Ok(Self { format, decoder })
+        Ok(Self { file, format, decoder })
     }
 
     pub fn format(&self) -> &'static str {
@@ -44,15 +45,20 @@ impl<'file> Raster<'file> {
         self.decoder.dimensions()
     }
 
-    /// PIL turns a TIFF upright by itself, and so do we.
-    pub fn orientation(&mut self, apply_exif: bool) -> Option<Orientation> {
-        (apply_exif || self.format == "TIFF").then(|| self.decoder.orientation().ok())?
+    pub fn orientation(&mut self) -> Option<Orientation> {
+        self.decoder.orientation().ok()
     }
 
-    /// Leaves tightly packed RGB at the start of `out`.
-    pub fn decode(self, out: &mut Vec<u8>) -> Result<(), DecodeError> {
+    /// Leaves a window that covers `region` at the start of `out`, as tightly packed RGB.
+    pub fn decode(self, region: &Rect, out: &mut Vec<u8>) -> Result<Rect, DecodeError> {
+        let size = Size { width: self.size().0 as usize, height: self.size().1 as usize };
+        if self.format == "WebP"
+            && let Some(window) = webp::decode_still(self.file, size, region, out)?
+        {
+            return Ok(window);
+        }
         let (color, len) = (self.decoder.color_type(), self.decoder.total_bytes() as usize);
-        let pixels = len / usize::from(color.bytes_per_pixel());
+        let pixels = size.area();
         let out = reserve(out, len.max(3 * pixels));
         self.decoder.read_image(&mut out[..len]).map_err(|error| damaged(self.format, error))?;
         let word = |bytes: &[u8], at: usize| u16::from_ne_bytes([bytes[2 * at], bytes[2 * at + 1]]);
@@ -72,17 +78,8 @@ impl<'file> Raster<'file> {
                 return Err(DecodeError::Damaged { format: self.format, cause });
             }
         }
-        Ok(())
+        Ok(size.rect())
     }
-}
-
-/// Converts in place, from the end if pixels grow.
-fn to_rgb<const N: usize>(buffer: &mut [u8], pixels: usize, convert: impl Fn([u8; N]) -> [u8; 3]) {
-    let step = |pixel: usize| {
-        let rgb = convert(buffer.as_chunks().0[pixel]);
-        buffer.as_chunks_mut().0[pixel] = rgb;
-    };
-    if N < 3 { (0..pixels).rev().for_each(step) } else { (0..pixels).for_each(step) }
 }
 
 fn damaged(format: &'static str, error: ImageError) -> DecodeError {
