@@ -1,6 +1,7 @@
 """Users' own transforms, which the loader's threads call."""
 
 import atexit
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from forebay import _native
 from forebay._output import NumpyOutput
 
 atexit.register(_native.stop_callbacks)
+os.register_at_fork(after_in_child=_native.forget_callbacks)
 
 
 def sample_seed() -> int:

@@ -25,7 +25,7 @@ class Row:
     @property
     def rivals(self) -> tuple[str, ...]:
         """The peers that do the same job. FFCV cannot read files in place, and only it caches."""
-        return ("ffcv",) if self.decoded else ("pytorch", "dali")
+        return ("ffcv", "ffcv-1-worker") if self.decoded else ("pytorch", "dali")
 
 
 ROWS = {
@@ -49,7 +49,7 @@ def run(data: Data, arguments: Namespace) -> Iterator[dict[str, Any]]:
             runs = _measure(data, case, peers, arguments.repeats)
             medians = {name: statistics.median(rates) for name, rates in runs.items()}
             rival = max(
-                (peer for peer in peers if peer in row.rivals),
+                medians.keys() & row.rivals,
                 key=medians.__getitem__,
                 default=None,
             )
@@ -73,6 +73,8 @@ def _measure(data: Data, case: Case, peers: list[str], repeats: int) -> dict[str
         name = f"{case.source.name}-ffcv-{'raw' if case.decoded else 'jpeg'}"
         own_file = data.prepared(name, functools.partial(write_ffcv, case.source, case.decoded))
         cases["ffcv"] = replace(case, source=own_file)
+        if case.workload is CIFAR10:
+            cases["ffcv-1-worker"] = cases["ffcv"]
     labels = Counter(forebay.Dataset(case.source).index["label"].to_pylist())
     with contextlib.ExitStack() as stack:
         contenders = {

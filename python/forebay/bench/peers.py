@@ -1,5 +1,6 @@
 """Each contender in the fastest set-up that we found for it, on all cores."""
 
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -122,7 +123,7 @@ def write_ffcv(folder: Path, decoded: bool, to: Path) -> None:
     writer.from_indexed_dataset(ImageFolder(folder))
 
 
-def open_ffcv(case: Case) -> Batches:
+def open_ffcv(case: Case, workers: int | None = None) -> Batches:
     """Its batches are channels-last, which spares it a transposition."""
     from ffcv import Loader, transforms
     from ffcv.fields import decoders
@@ -140,7 +141,7 @@ def open_ffcv(case: Case) -> Batches:
     loader: Batches = Loader(
         str(case.source / "data.beton"),
         case.batch_size,
-        num_workers=cores(),
+        num_workers=workers or cores(),
         order=OrderOption.RANDOM,
         os_cache=True,
         drop_last=False,
@@ -157,4 +158,6 @@ OPENERS: dict[str, Callable[[Case], Batches]] = {
     "pytorch": open_pytorch,
     "dali": DaliEpochs,
     "ffcv": open_ffcv,
+    # On thumbnails, handing work to its threads can cost FFCV more than they gain.
+    "ffcv-1-worker": functools.partial(open_ffcv, workers=1),
 }
