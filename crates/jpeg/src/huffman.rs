@@ -3,6 +3,8 @@
 /// Bits that one look-up sees. Longer codes are rare, and wider tables take longer to build.
 const LOOKAHEAD: u32 = 11;
 const ENTRIES: usize = 1 << LOOKAHEAD;
+/// Pairs are wider, and a table of 11 bits measured slower: it crowds the first-level cache.
+const PAIR_LOOKAHEAD: u32 = 10;
 
 /// An advance that ends a block wherever it stands, and that no run of zeros can reach.
 pub(crate) const END_OF_BLOCK: u32 = 128;
@@ -78,10 +80,21 @@ impl Stride {
     }
 }
 
+/// Up to two AC symbols that one look-up sees whole, values included. A lone symbol is written
+/// twice to one place. No bits stand for a first symbol that is longer than the lookahead.
+#[derive(Clone, Copy, Default)]
+#[repr(align(8))]
+pub(crate) struct Pair {
+    pub bits: u8,
+    pub advances: [u8; 2],
+    pub values: [i16; 2],
+}
+
 pub(crate) struct Table {
     spec: TableSpec,
     class: Class,
     symbols: [Symbol; ENTRIES],
+    pairs: [Pair; 1 << PAIR_LOOKAHEAD],
     strides: [Stride; ENTRIES],
 }
 
@@ -92,6 +105,7 @@ impl Table {
             spec: spec.clone(),
             class,
             symbols: [Symbol(0); ENTRIES],
+            pairs: [Pair::default(); 1 << PAIR_LOOKAHEAD],
             strides: [Stride(0); ENTRIES],
         });
         let mut symbols = spec.symbols.iter();
@@ -104,9 +118,34 @@ impl Table {
             }
         }
         if class == Class::Ac {
+            table.fill_pairs();
             table.fill_strides();
         }
         table
+    }
+
+    fn fill_pairs(&mut self) {
+        let seen_whole = |buffer: u64, room: u32| {
+            let symbol = self.symbols[(buffer >> (64 - LOOKAHEAD)) as usize];
+            (1..=room)
+                .contains(&symbol.bits())
+                .then(|| (symbol.bits(), symbol.advance() as u8, symbol.value(buffer)))
+        };
+        for (string, pair) in (0u64..).zip(&mut self.pairs) {
+            let buffer = string << (64 - PAIR_LOOKAHEAD);
+            let Some((bits, advance, value)) = seen_whole(buffer, PAIR_LOOKAHEAD) else { continue };
+            *pair = if u32::from(advance) == END_OF_BLOCK {
+                Pair { bits: bits as u8, advances: [1, advance], values: [0; 2] }
+            } else {
+                let second =
+                    seen_whole(buffer << bits, PAIR_LOOKAHEAD - bits).unwrap_or((0, 0, value));
+                Pair {
+                    bits: (bits + second.0) as u8,
+                    advances: [advance, second.1],
+                    values: [value, second.2],
+                }
+            };
+        }
     }
 
     /// Works up from short bit strings: a string's stride is its first symbol, then the stride of
@@ -153,6 +192,11 @@ impl Table {
     pub fn symbol(&self, buffer: u64) -> Option<Symbol> {
         let symbol = self.symbols[(buffer >> (64 - LOOKAHEAD)) as usize];
         if symbol.0 != 0 { Some(symbol) } else { self.long_symbol(buffer) }
+    }
+
+    #[inline(always)]
+    pub fn pair(&self, buffer: u64) -> &Pair {
+        &self.pairs[(buffer >> (64 - PAIR_LOOKAHEAD)) as usize]
     }
 
     #[inline(always)]

@@ -50,7 +50,6 @@ pub struct Workspace {
     data: Vec<u8>,
     /// Where each restart interval ends in `data`.
     interval_ends: Vec<usize>,
-    #[expect(clippy::vec_box, reason = "tables are large, and move within the list")]
     tables: Vec<Box<Table>>,
 }
 
@@ -188,9 +187,21 @@ fn decode_mcu(reader: &mut ScanReader, blocks: &mut [Block]) -> Option<()> {
         let mut place = 0;
         while place < 63 {
             // A symbol without a value writes a zero over a zero, which is cheaper than a branch.
-            let (advance, value) = read_symbol(&mut bits, coding.ac)?;
-            place += advance;
-            block[usize::from(ZIGZAG[place as usize % 256]) % 64] = value;
+            let pair = coding.ac.pair(bits.peek());
+            let mut write =
+                |place: u32, value| block[usize::from(ZIGZAG[place as usize % 256]) % 64] = value;
+            let first_place = place + u32::from(pair.advances[0]);
+            if pair.bits != 0 && first_place < 63 {
+                bits.refill()?;
+                bits.consume(pair.bits.into());
+                place = first_place + u32::from(pair.advances[1]);
+                write(first_place, pair.values[0]);
+                write(place, pair.values[1]);
+            } else {
+                let (advance, value) = read_symbol(&mut bits, coding.ac)?;
+                place += advance;
+                write(place, value);
+            }
         }
     }
     reader.bits = bits;
