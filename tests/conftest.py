@@ -2,8 +2,9 @@ import subprocess
 import sys
 import textwrap
 
-import forebay
 import pytest
+
+import forebay
 from images import encode, photo, write
 
 

@@ -4,9 +4,10 @@ import io
 import struct
 import zlib
 
-import forebay
 import numpy as np
 from PIL import Image
+
+import forebay
 
 
 def photo(width, height, seed=0):

@@ -5,9 +5,10 @@ import os
 import random
 import struct
 
-import forebay
 import numpy as np
 import pytest
+
+import forebay
 from forebay import transforms as T
 from images import assert_same, dataset_of, encode, load, photo, raw_png, repeated
 from test_formats import FILES

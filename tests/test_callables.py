@@ -3,13 +3,14 @@
 import gc
 import weakref
 
-import forebay
 import numpy as np
 import pytest
 import torch
+from torchvision.transforms import v2
+
+import forebay
 from forebay import transforms as T
 from images import assert_same, load
-from torchvision.transforms import v2
 
 
 def first_images(dataset, transform, **options):

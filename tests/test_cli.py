@@ -4,8 +4,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from images import encode, photo, write
 from PIL import Image
+
+from images import encode, photo, write
 
 
 def forebay(*arguments, **options):

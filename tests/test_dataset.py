@@ -1,10 +1,11 @@
 import os
 
-import forebay
 import numpy as np
 import pytest
-from images import encode, load, photo, write
 from torchvision.datasets import ImageFolder
+
+import forebay
+from images import encode, load, photo, write
 
 JPEG = encode(photo(8, 8))
 

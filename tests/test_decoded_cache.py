@@ -1,11 +1,12 @@
 import os
 from pathlib import Path
 
-import forebay
 import pytest
+from PIL import Image
+
+import forebay
 from forebay import transforms as T
 from images import assert_same, dataset_of, encode, load, photo, repeated
-from PIL import Image
 
 
 @pytest.fixture
@@ -82,7 +83,8 @@ def test_a_cgroup_limit_counts(tmp_path, run_script):
         if libc.unshare(NEW_NAMESPACE) or libc.mount(None, b"/", None, PRIVATE_TREE, None):
             print("not allowed")
         else:
-            assert libc.mount({bytes(tmp_path / "limit")!r}, {bytes(limit)!r}, None, BIND, None) == 0
+            source, target = {bytes(tmp_path / "limit")!r}, {bytes(limit)!r}
+            assert libc.mount(source, target, None, BIND, None) == 0
             print(forebay.Loader(photos, 1, output="numpy").stats().cache_allowed_bytes)
     """
     allowed = run_script(code)

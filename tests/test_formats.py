@@ -5,6 +5,8 @@ import io
 import numpy as np
 import pytest
 import tifffile
+from PIL import Image, ImageOps
+
 from forebay import transforms as T
 from images import (
     assert_same,
@@ -17,7 +19,6 @@ from images import (
     raw_png,
     repeated,
 )
-from PIL import Image, ImageOps
 
 PHOTO = photo(53, 37)
 ALPHA = Image.merge("RGBA", [*PHOTO.split(), photo(53, 37, 1).convert("L")])

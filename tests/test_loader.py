@@ -2,10 +2,11 @@
 
 import hashlib
 
-import forebay
 import numpy as np
 import pytest
 import torch
+
+import forebay
 from forebay import transforms as T
 from images import assert_same, load, repeated
 

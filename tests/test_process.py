@@ -5,8 +5,9 @@ import signal
 import threading
 from pathlib import Path
 
-import forebay
 import pytest
+
+import forebay
 from forebay import transforms as T
 from images import repeated
 
@@ -22,7 +23,8 @@ def test_read_fork_and_read_again(run_script, extra):
 
         def make():
             steps = [T.RandomResizedCrop(16), {extra}]
-            return forebay.Loader(photos.select(list(range(30)) * 5), 4, True, 0, steps, output="numpy")
+            many = photos.select(list(range(30)) * 5)
+            return forebay.Loader(many, 4, True, 0, steps, output="numpy")
 
         reference = make()
         rest, next_epoch = digest(list(reference)[1:]), digest(reference)
@@ -67,7 +69,8 @@ def test_a_thousand_abandoned_epochs_leave_nothing_behind(run_script, extra):
 @pytest.mark.parametrize("step", ["T.Resize((900, 900))", "lambda image: time.sleep(1000)"])
 def test_ctrl_c_ends_the_loop_even_if_a_transform_is_stuck(script, step):
     process = script(f"""
-        loader = forebay.Loader(photos.select(list(range(30)) * 10**5), 8, transform={step}, output="numpy")
+        many = photos.select(list(range(30)) * 10**5)
+        loader = forebay.Loader(many, 8, transform={step}, output="numpy")
         batches = iter(loader)
         try:
             print("running")
@@ -87,7 +90,8 @@ def test_exit_is_clean_while_threads_are_inside_torch(run_script):
         import torch
         def heavy(image):
             return torch.rand(600, 600).matmul(torch.rand(600, 600))
-        batches = iter(forebay.Loader(photos.select(list(range(30)) * 99), 2, transform=heavy, prefetch=500))
+        many = photos.select(list(range(30)) * 99)
+        batches = iter(forebay.Loader(many, 2, transform=heavy, prefetch=500))
         print(len(next(batches)[0]))
     """
     assert run_script(code) == "2"
@@ -122,9 +126,10 @@ def test_threads_stop_at_the_prefetch_depth(photos):
 def test_numpy_output_needs_no_torch_and_loading_changes_nothing_around_it(run_script, tmp_path):
     code = """
         import resource
-        resource.setrlimit(resource.RLIMIT_NOFILE, (256, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
         sys.modules["torch"] = None
-        for images, labels in forebay.Loader(photos, 30, transform=T.Resize((8, 8)), output="numpy"):
+        loader = forebay.Loader(photos, 30, transform=T.Resize((8, 8)), output="numpy")
+        for images, labels in loader:
             print(type(images).__name__, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
     """
     assert (

@@ -2,16 +2,17 @@
 
 import random
 
-import forebay
 import numpy as np
 import pytest
 import torch
-from forebay import transforms as T
-from forebay.bench.agreement import crop_boxes, crop_differences
-from images import assert_same, dataset_of, difference, encode, load, photo, planes, repeated
 from PIL import Image
 from scipy.stats import ks_2samp
 from torchvision.transforms import InterpolationMode, v2
+
+import forebay
+from forebay import transforms as T
+from forebay.bench.agreement import crop_boxes, crop_differences
+from images import assert_same, dataset_of, difference, encode, load, photo, planes, repeated
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 INTERPOLATIONS = ["bilinear", "bicubic", "nearest"]

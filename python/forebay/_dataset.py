@@ -61,7 +61,7 @@ class Dataset:
 
     @property
     def index(self) -> pyarrow.Table:
-        """One row for each sample: `row`, `key`, `size` and, with classes, `label` and `class_name`."""
+        """One row for each sample: `row`, `key`, `size` and the format's own columns."""
         import pyarrow
 
         return pyarrow.table(self._native)
@@ -69,15 +69,14 @@ class Dataset:
     def select(self, rows: Iterable[int] | Any) -> Dataset:
         """The samples with these values in the index's `row` column, in this order.
 
-        Rows and labels keep their numbers, so a second `select` takes the same numbers as the first.
+        Rows and labels keep their numbers, so a second `select` takes the same numbers.
         """
         import numpy as np
 
         numbers = np.asarray(rows if hasattr(rows, "__array__") else list(rows))
         if numbers.ndim != 1 or (numbers.size and numbers.dtype.kind not in "iu"):
-            raise TypeError(
-                f"rows must be a flat list of integers, not {numbers.dtype} of shape {numbers.shape}"
-            )
+            found = f"{numbers.dtype} of shape {numbers.shape}"
+            raise TypeError(f"rows must be a flat list of integers, not {found}")
         return self._wrap(self._native.select(np.ascontiguousarray(numbers, np.int64)))
 
     def random_split(

@@ -98,4 +98,5 @@ def describe(result: dict[str, Any]) -> str:
     if result["ratio"] is None:
         return line
     verdict = "met" if result["ratio"] >= result["target"] else "MISSED"
-    return f"{line}; {result['ratio']:.2f}x {result['fastest_rival']}, target {result['target']}x {verdict}"
+    ratio = f"{result['ratio']:.2f}x {result['fastest_rival']}"
+    return f"{line}; {ratio}, target {result['target']}x {verdict}"

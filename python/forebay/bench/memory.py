@@ -57,6 +57,6 @@ def _megabytes(field: str) -> float:
 def describe(result: dict[str, Any]) -> str:
     peaks = result["peak_megabytes"]
     return (
-        f"{result['samples']:,} photos, prefetch {result['prefetch']}: peak {peaks[0]:.0f} MB after "
-        f"epoch 1, {peaks[1]:.0f} MB after 2, {peaks[-1]:.0f} MB after {len(peaks)}"
+        f"{result['samples']:,} photos, prefetch {result['prefetch']}: peak {peaks[0]:.0f} MB "
+        f"after epoch 1, {peaks[1]:.0f} MB after 2, {peaks[-1]:.0f} MB after {len(peaks)}"
     )

@@ -113,7 +113,7 @@ class DaliEpochs:
 
 
 def write_ffcv(folder: Path, decoded: bool, to: Path) -> None:
-    """FFCV reads only its own files: raw pixels, or JPEGs encoded again at its default quality, 90."""
+    """FFCV reads only its own files: raw pixels, or JPEGs encoded again at its default of 90."""
     from ffcv import DatasetWriter, fields
     from torchvision.datasets import ImageFolder
 

@@ -87,7 +87,7 @@ impl<'file> Encoded<'file> {
                 format: encoded.format(),
                 cause: "it has no pixels".into(),
             }),
-            ..=MAX_PIXELS => Ok(encoded),
+            1..=MAX_PIXELS => Ok(encoded),
             _ => Err(DecodeError::TooLarge(stored)),
         }
     }
