@@ -32,7 +32,9 @@ def script(photos_folder):
 
     def start(code, **options):
         prelude = (
-            "import os, sys, time, forebay\n"
+            "import os, signal, sys, time, forebay\n"
+            # A shell starts background jobs, such as a test run, with Ctrl-C ignored.
+            "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
             "from forebay import transforms as T\n"
             f"photos = forebay.Dataset({str(photos_folder)!r})\n"
         )
