@@ -1,0 +1,73 @@
+//! The directory of a lifetime class.
+
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use etcetera::BaseStrategy;
+
+use crate::config::{Class, Config};
+
+/// A directory of this user's alone, which holds nothing but Forebay's own files.
+#[derive(Clone, Debug)]
+pub struct Place {
+    /// It may not exist yet.
+    pub path: PathBuf,
+    /// The most bytes that it may hold, if the user has said so.
+    pub limit: Option<u64>,
+}
+
+impl Config {
+    /// Where the node cache lies.
+    pub fn cache_place(&self) -> Place {
+        let tier = self.tiers.get(&Class::Cache).cloned().unwrap_or_default();
+        let own = || etcetera::choose_base_strategy().ok().map(|it| it.cache_dir().join("forebay"));
+        let parent = tier.path.or_else(|| own().filter(|path| is_fast_and_writable(path)));
+        // A level of our own, as users share configured paths and may keep other files there.
+        let name = format!("forebay-cache-{}", rustix::process::geteuid().as_raw());
+        let path = parent.unwrap_or("/var/tmp".into()).join(name);
+        Place { path, limit: tier.limit.map(|limit| limit.as_u64()) }
+    }
+}
+
+impl Place {
+    /// Makes the directory, and refuses one that somebody else could have filled.
+    pub fn create(&self) -> io::Result<()> {
+        fs::create_dir_all(self.path.with_file_name(""))?;
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.path)?;
+        let owner = fs::symlink_metadata(&self.path)?.uid();
+        if owner != rustix::process::geteuid().as_raw() {
+            return Err(io::Error::other(format!("it belongs to user {owner}")));
+        }
+        Ok(())
+    }
+}
+
+/// The room that is left on the file system of `path`.
+pub fn available_bytes(path: &Path) -> io::Result<u64> {
+    let disk = rustix::fs::statvfs(path)?;
+    Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
+}
+
+fn is_fast_and_writable(path: &Path) -> bool {
+    /// NFS, SMB, CIFS, SMB2, Lustre, GPFS, BeeGFS, Ceph, AFS, Weka and FUSE.
+    const NETWORK_FILE_SYSTEMS: [u32; 11] = [
+        0x6969,
+        0x517b,
+        0xff53_4d42,
+        0xfe53_4d42,
+        0x0bd0_0bd0,
+        0x4750_4653,
+        0x1983_0326,
+        0x00c3_6400,
+        0x5346_414f,
+        0x1803_1977,
+        0x6573_5546,
+    ];
+    path.ancestors().find(|above| above.exists()).is_some_and(|above| {
+        let kind = rustix::fs::statfs(above).map(|disk| disk.f_type as u32);
+        kind.is_ok_and(|kind| !NETWORK_FILE_SYSTEMS.contains(&kind))
+            && rustix::fs::access(above, rustix::fs::Access::WRITE_OK).is_ok()
+    })
+}
