@@ -2,31 +2,40 @@
 //!
 //! A format's only job is to build the index. Everything after that is shared.
 
-mod folder;
+mod annotations;
+mod discover;
+mod error;
+mod feed;
+mod filter;
+mod formats;
 mod index;
-mod read;
+mod open;
+mod saved;
 
-use std::io;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
-use arrow_array::{RecordBatch, UInt64Array};
-use index::Index;
-pub use read::ReadError;
+pub use annotations::{Annotations, MASK_POLYGONS, MASK_RUNS, Outline};
+use arrow_array::{Array, ArrayRef, Int64Array, RecordBatch, UInt64Array};
+use arrow_schema::SchemaRef;
+pub use discover::{PACK_INDEX, SHARD_PREFIX, UNFINISHED_PACK};
+pub use error::Error;
+pub use feed::{Feed, Fields, ReadError, SampleReader};
+use forebay_store::{Hold, Key, KeyHasher, Location, Source, Stores};
+pub use formats::coco::NO_CATEGORY;
+pub use index::{ArrayType, Format, Meta, RawImage, Rows};
+use index::{CHUNK_ROWS, Index};
+pub use open::Request;
+pub use saved::{SavedIndex, read_saved_rows};
 
-/// Why a dataset cannot be opened or narrowed.
-#[derive(Debug, thiserror::Error)]
-#[expect(missing_docs, reason = "the messages say it")]
-pub enum Error {
-    #[error("cannot list {}: {cause}", path.display())]
-    List { path: PathBuf, cause: io::Error },
-    #[error("cannot open {} as a dataset: {cause}", path.display())]
-    NotADataset { path: PathBuf, cause: String },
-    #[error("cannot select row {row}: this dataset has no such row")]
-    NoSuchRow { row: i64 },
-    #[error("the listing was interrupted")]
-    Interrupted,
+/// What all selections of one opened source share.
+struct Opened {
+    index: Arc<Index>,
+    source: Arc<Source>,
+    /// As the user named it, less any secret.
+    url: String,
+    warnings: Vec<String>,
+    unpacker: formats::embedded::Unpacker,
+    _hold: Option<Hold>,
 }
 
 /// A fixed set of samples in a stable order. Cloning is cheap.
@@ -34,23 +43,18 @@ pub enum Error {
 /// A *row* numbers a sample in the whole index. A *sample number* counts within this selection.
 #[derive(Clone)]
 pub struct Dataset {
-    index: Arc<Index>,
+    opened: Arc<Opened>,
     selection: Option<UInt64Array>,
 }
 
 impl Dataset {
-    /// Lists an image folder. `classes` fixes the labels; setting `interrupt` stops the listing.
-    pub fn open(
-        source: &Path,
-        classes: Option<Vec<String>>,
-        interrupt: &AtomicBool,
-    ) -> Result<Self, Error> {
-        Ok(Self { index: Arc::new(folder::index(source, classes, interrupt)?), selection: None })
+    fn index(&self) -> &Index {
+        &self.opened.index
     }
 
     /// The number of samples.
     pub fn len(&self) -> usize {
-        self.selection.as_ref().map_or(self.index.len(), UInt64Array::len)
+        self.selection.as_ref().map_or(self.index().len(), UInt64Array::len)
     }
 
     /// Whether it has no samples.
@@ -58,19 +62,46 @@ impl Dataset {
         self.len() == 0
     }
 
-    /// The absolute path of the folder.
-    pub fn root(&self) -> &Path {
-        &self.index.root
+    /// Its source.
+    pub fn url(&self) -> &str {
+        &self.opened.url
     }
 
-    /// Class names in the order of their labels; empty if the samples have none.
-    pub fn classes(&self) -> &[String] {
-        &self.index.classes
+    /// The folder that its files' names start from.
+    pub fn root(&self) -> &Location {
+        &self.index().root
     }
 
-    /// What the user should know about the listing, such as images that were left out.
+    /// The configuration and the connections that it was opened with.
+    pub fn stores(&self) -> &Stores {
+        &self.index().stores
+    }
+
+    /// How its bytes are read.
+    pub fn source(&self) -> &Source {
+        &self.opened.source
+    }
+
+    /// What holds for all rows.
+    pub fn meta(&self) -> &Meta {
+        &self.index().meta
+    }
+
+    /// What the user should know, such as images that were left out.
     pub fn warnings(&self) -> &[String] {
-        &self.index.warnings
+        &self.opened.warnings
+    }
+
+    /// Changes with the selection, and with any version of any of its files.
+    pub fn signature(&self) -> Key {
+        let index = self.index();
+        let versions =
+            KeyHasher::of((&index.objects.modified.values()[..], index.objects.tags.value_data()));
+        KeyHasher::of((
+            index.signature,
+            versions,
+            self.selection.as_ref().map(|it| &it.values()[..]),
+        ))
     }
 
     /// The row of a sample.
@@ -78,46 +109,137 @@ impl Dataset {
         self.selection.as_ref().map_or(sample, |rows| rows.value(sample) as usize)
     }
 
-    /// The label of a row.
+    /// The row of each sample.
+    pub fn rows(&self) -> impl Iterator<Item = usize> + Clone {
+        (0..self.len()).map(|sample| self.row(sample))
+    }
+
+    /// Whether the column `label` holds classes.
+    pub fn has_labels(&self) -> bool {
+        self.index().has_labels()
+    }
+
+    /// The class of a row.
     pub fn label(&self, row: usize) -> Option<i64> {
-        self.index.labels.as_ref().map(|labels| labels.value(row))
+        self.index().label(row)
     }
 
-    /// The path of a row below the root, with forward slashes.
+    /// The name of a row in its source.
     pub fn key(&self, row: usize) -> &str {
-        self.index.keys.value(row)
+        self.index().key(row)
     }
 
-    /// The stored size of a row in bytes.
+    /// The offset and size of a stored field, if the row has it.
+    pub fn place(&self, row: usize, field: usize) -> Option<(u64, u64)> {
+        self.index().piece(row, field).map(|piece| (piece.offset, piece.len))
+    }
+
+    /// The bytes of a row's stored fields, not counting one that is the image by another name.
     pub fn size(&self, row: usize) -> u64 {
-        self.index.sizes.value(row)
+        let first = self.place(row, 0);
+        let others = (1..self.meta().stored.len()).map(|field| self.place(row, field));
+        others.filter(|&place| place != first).chain([first]).flatten().map(|it| it.1).sum()
     }
 
-    /// The file that holds a row.
-    pub fn path(&self, row: usize) -> PathBuf {
-        self.index.path(row)
+    /// Where a row lies, for messages: its file, and its key if it shares that with others.
+    pub fn whereabouts(&self, row: usize) -> String {
+        let (index, object) = (self.index(), self.index().object_of(row));
+        let file = index.location(object).map_or_else(|_| self.url().into(), |it| it.to_string());
+        let is_whole =
+            index.piece(row, 0).is_some_and(|it| it.offset == 0) && !index.meta.is_embedded;
+        if is_whole { file } else { format!("{} in {file}", self.key(row)) }
     }
 
-    /// Reads a row's bytes into `buffer`, provided that the file is still the one listed.
-    pub fn read<'a>(&self, row: usize, buffer: &'a mut Vec<u8>) -> Result<&'a [u8], ReadError> {
-        read::read(&self.path(row), self.size(row), self.index.versions.value(row), buffer)
+    /// The columns that users see.
+    pub fn schema(&self) -> SchemaRef {
+        self.public_rows(&[]).schema()
     }
 
-    /// The index of the selected rows as an Arrow table.
-    pub fn table(&self) -> RecordBatch {
-        let table = self.index.table();
-        let Some(rows) = &self.selection else { return table };
-        arrow_select::take::take_record_batch(&table, rows).expect("selected rows exist")
+    /// All that a batch can hold.
+    pub fn fields(&self) -> Vec<String> {
+        let (meta, schema) = (self.meta(), self.schema());
+        let columns = schema.fields().iter().map(|field| field.name().clone());
+        let others = meta.has_boxes.then(|| "target".into()).into_iter().chain(columns);
+        meta.stored
+            .iter()
+            .cloned()
+            .chain(others.filter(|name| !meta.stored.contains(name)))
+            .collect()
+    }
+
+    fn public_rows(&self, rows: &[usize]) -> RecordBatch {
+        let stored = self.index().gather(rows, |name| !name.starts_with("_mask"));
+        self.index().public(&stored, rows.iter().map(|&row| row as i64).collect())
+    }
+
+    fn public_chunk(&self, number: usize) -> RecordBatch {
+        let (stored, first) = (&self.index().chunks[number].batch, (number * CHUNK_ROWS) as i64);
+        self.index()
+            .public(stored, Int64Array::from_iter_values(first..first + stored.num_rows() as i64))
+    }
+
+    /// The index of the selected rows, in parts.
+    pub fn table(&self) -> Vec<RecordBatch> {
+        if self.selection.is_none() {
+            return (0..self.index().chunks.len())
+                .map(|number| self.public_chunk(number))
+                .collect();
+        }
+        self.rows()
+            .collect::<Vec<_>>()
+            .chunks(CHUNK_ROWS)
+            .map(|rows| self.public_rows(rows))
+            .collect()
+    }
+
+    /// One of the columns that users see, for these rows.
+    pub fn column(&self, name: &str, rows: &[usize]) -> ArrayRef {
+        let needed =
+            |it: &str| it == name || it == "key" || it == "label" || it.starts_with("_size.");
+        let stored = self.index().gather(rows, needed);
+        self.index().public(&stored, rows.iter().map(|&row| row as i64).collect())[name].clone()
+    }
+
+    /// Whether any row of the whole index lacks a value in this column.
+    pub fn has_gaps(&self, name: &str) -> bool {
+        let mut columns = self.index().chunks.iter().filter_map(|it| it.batch.column_by_name(name));
+        columns.any(|column| column.null_count() > 0)
+    }
+
+    /// The columns that came with the source, for these rows: all but the keys and the places.
+    pub fn own_columns(&self, rows: &[usize]) -> Vec<(String, ArrayRef)> {
+        let stored = self.index().gather(rows, |name| !index::is_place(name));
+        let names = stored.schema_ref().fields().iter().map(|field| field.name().clone());
+        names.zip(stored.columns().iter().cloned()).filter(|it| it.0 != "key").collect()
+    }
+
+    /// The samples for which a SQL condition on the index is true.
+    pub fn filter(&self, condition: &str) -> Result<Self, Error> {
+        let invalid = |cause| Error::Invalid(format!("cannot filter by {condition:.200}: {cause}"));
+        let filter = filter::Filter::parse(condition).map_err(invalid)?;
+        let chunks =
+            (0..self.index().chunks.len()).map(|it| filter.evaluate(&self.public_chunk(it)));
+        let kept = chunks.collect::<Result<Vec<_>, _>>().map_err(invalid)?;
+        let rows = self.rows().filter(|row| kept[row / CHUNK_ROWS].value(row % CHUNK_ROWS));
+        Ok(self.with_rows(rows.map(|row| row as u64).collect()))
     }
 
     /// The given rows, in the given order. Each must be in this dataset, and may repeat.
     pub fn select(&self, rows: &[i64]) -> Result<Self, Error> {
-        let mut present = vec![false; self.index.len()];
-        (0..self.len()).for_each(|sample| present[self.row(sample)] = true);
+        let mut present = vec![false; self.index().len()];
+        self.rows().for_each(|row| present[row] = true);
         match rows.iter().find(|&&row| present.get(row as usize) != Some(&true)) {
             Some(&row) => Err(Error::NoSuchRow { row }),
             None => Ok(self.with_rows(rows.iter().map(|&row| row as u64).collect())),
         }
+    }
+
+    /// Up to `count` samples, evenly spaced.
+    pub fn spaced(&self, count: usize) -> Self {
+        let count = count.min(self.len());
+        self.with_rows(
+            (0..count).map(|number| self.row(number * self.len() / count) as u64).collect(),
+        )
     }
 
     /// Deals the samples at random into parts of the given lengths, each sorted by row.
@@ -133,6 +255,6 @@ impl Dataset {
     }
 
     fn with_rows(&self, rows: Vec<u64>) -> Self {
-        Self { index: self.index.clone(), selection: Some(rows.into()) }
+        Self { opened: self.opened.clone(), selection: Some(rows.into()) }
     }
 }

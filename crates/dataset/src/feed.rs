@@ -1,0 +1,250 @@
+//! Reads samples whose order is known beforehand.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use forebay_store::{Bytes, Order, Piece, Planned, Prefetcher, Reader, Stop, thread_pool};
+use rayon::prelude::*;
+
+use crate::Dataset;
+use crate::error::Fault;
+
+pub(crate) const MAX_SAMPLE_BYTES: u64 = 2 << 30;
+const PREFETCH_BYTES: u64 = 128 << 20;
+/// Below this, a request for each sample costs far more than the bytes do.
+const TINY_SAMPLE_BYTES: u64 = 32 << 10;
+/// A selection of less than one row in this many is not worth its neighbours.
+const SPARSEST_SELECTION: usize = 20;
+/// A run of [`Dataset::map_in_order`] ends at either of these.
+const RUN_BYTES: u64 = 24 << 20;
+const RUN_SAMPLES: usize = 2048;
+
+/// Why a sample's bytes cannot be had.
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    /// It concerns this sample alone.
+    #[error("{0}")]
+    Sample(String),
+    /// The store has failed, so other samples would too.
+    #[error(transparent)]
+    Store(forebay_store::Error),
+    /// The dataset cannot be read like this.
+    #[error(transparent)]
+    Dataset(crate::Error),
+}
+
+impl From<forebay_store::Error> for ReadError {
+    fn from(error: forebay_store::Error) -> Self {
+        if error.is_of_one_object() { Self::Sample(error.cause) } else { Self::Store(error) }
+    }
+}
+
+type RowAt = dyn Fn(usize, usize) -> Option<usize> + Send + Sync;
+
+struct Plan {
+    dataset: Dataset,
+    fields: Vec<usize>,
+    positions: Range<usize>,
+    row_at: Box<RowAt>,
+    wants_neighbours: bool,
+}
+
+impl Order for Plan {
+    fn positions(&self) -> Range<usize> {
+        self.positions.start * self.fields.len()..self.positions.end * self.fields.len()
+    }
+
+    fn piece(&self, position: usize) -> Option<Planned> {
+        let field = self.fields[position % self.fields.len()];
+        let row = (self.row_at)(position / self.fields.len(), field)?;
+        let piece =
+            self.dataset.index().piece(row, field).filter(|it| it.len <= MAX_SAMPLE_BYTES)?;
+        Some(Planned { piece, rank: row })
+    }
+
+    fn neighbours(&self, of: Planned, span: Range<u64>) -> Vec<Piece> {
+        let (index, mut pieces) = (self.dataset.index(), Vec::new());
+        let mut add = |row: usize| {
+            let (before, own) =
+                (pieces.len(), self.fields.iter().filter_map(|&field| index.piece(row, field)));
+            pieces
+                .extend(own.filter(|it| it.object == of.piece.object && span.contains(&it.offset)));
+            pieces.len() > before
+        };
+        if self.wants_neighbours {
+            (of.rank..index.len()).find(|&row| !add(row));
+            (0..of.rank).rfind(|&row| !add(row));
+        }
+        pieces.sort_unstable_by_key(|piece| piece.offset);
+        pieces
+    }
+}
+
+/// The stored fields of a sequence of rows. Dropping it ends its requests.
+pub struct Feed {
+    plan: Arc<Plan>,
+    prefetcher: Option<Prefetcher>,
+    stop: Stop,
+}
+
+/// One thread's means of reading.
+pub struct SampleReader {
+    reader: Reader,
+    unpacked: Bytes,
+}
+
+impl Dataset {
+    /// Prepares to read `fields` at each of `positions`. `row_at` gives the row at a position, or
+    /// none if that field of it will not be needed.
+    pub fn feed(
+        &self,
+        fields: Vec<usize>,
+        positions: Range<usize>,
+        row_at: impl Fn(usize, usize) -> Option<usize> + Send + Sync + 'static,
+        stop: &Stop,
+    ) -> Feed {
+        let (index, source) = (self.index(), &self.opened.source);
+        let wants_neighbours = source.cache().is_some_and(|cache| {
+            let bytes: u64 = index.objects.sizes.values().iter().sum();
+            bytes < TINY_SAMPLE_BYTES * index.len() as u64
+                && bytes <= cache.limit() / 2
+                && self.len() * SPARSEST_SELECTION >= index.len()
+        });
+        let plan = Arc::new(Plan {
+            dataset: self.clone(),
+            fields,
+            positions,
+            row_at: Box::new(row_at),
+            wants_neighbours,
+        });
+        let prefetcher = (source.is_slow() && !index.meta.is_embedded)
+            .then(|| Prefetcher::new(source.clone(), plan.clone(), PREFETCH_BYTES, stop));
+        Feed { plan, prefetcher, stop: stop.clone() }
+    }
+
+    /// Whether all stored fields of a row seem to be in the node cache.
+    pub fn is_cached(&self, reader: &mut SampleReader, row: usize) -> bool {
+        let mut pieces =
+            (0..self.meta().stored.len()).filter_map(|field| self.index().piece(row, field));
+        pieces.all(|piece| reader.reader.is_cached(piece))
+    }
+
+    /// What one thread needs in order to read.
+    pub fn reader(&self) -> SampleReader {
+        SampleReader { reader: Reader::new(self.opened.source.clone()), unpacked: Bytes::new() }
+    }
+
+    /// Runs `work` on every sample, on all cores, and hands the results to `collect` in order.
+    /// `work` gets the thread's own state, the row, and a way to read the nth of `fields`.
+    pub fn map_in_order<S: Default, T: Send, E: Send>(
+        &self,
+        fields: Vec<usize>,
+        stop: &Stop,
+        work: impl Fn(&mut S, usize, &mut Fields) -> Result<T, E> + Sync,
+        mut collect: impl FnMut(Vec<T>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let rows = self.clone();
+        let feed =
+            self.feed(fields, 0..self.len(), move |position, _| Some(rows.row(position)), stop);
+        let pool = thread_pool(0).expect("the process can start threads");
+        let mut start = 0;
+        while start < self.len() {
+            let mut bytes = 0;
+            let run = (start..self.len()).take(RUN_SAMPLES).take_while(|&sample| {
+                bytes += self.size(self.row(sample));
+                bytes <= RUN_BYTES
+            });
+            let end = start + run.count().max(pool.current_num_threads()).min(self.len() - start);
+            let one = |(state, reader): &mut (S, SampleReader), position| {
+                work(state, self.row(position), &mut Fields { feed: &feed, reader, position })
+            };
+            let state = || (S::default(), self.reader());
+            collect(pool.install(|| {
+                (start..end).into_par_iter().map_init(state, one).collect::<Result<_, E>>()
+            })?)?;
+            start = end;
+        }
+        Ok(())
+    }
+}
+
+/// The stored fields of the sample that [`Dataset::map_in_order`] is at.
+pub struct Fields<'a> {
+    feed: &'a Feed,
+    reader: &'a mut SampleReader,
+    position: usize,
+}
+
+impl Fields<'_> {
+    /// The nth of the fields that were asked for; none if the sample lacks it.
+    pub fn read(&mut self, nth: usize) -> Result<Option<&[u8]>, ReadError> {
+        self.feed.read(
+            self.reader,
+            Some(self.position),
+            self.feed.plan.dataset.row(self.position),
+            nth,
+        )
+    }
+
+    /// The same, for one that the sample must have.
+    pub fn require(&mut self, nth: usize) -> Result<&[u8], ReadError> {
+        self.feed.require(
+            self.reader,
+            Some(self.position),
+            self.feed.plan.dataset.row(self.position),
+            nth,
+        )
+    }
+}
+
+impl Feed {
+    /// The nth of its fields, or none if the row lacks it. A row that is read out of turn has no
+    /// position. The bytes are those of the version that was listed.
+    pub fn read<'a>(
+        &self,
+        reader: &'a mut SampleReader,
+        position: Option<usize>,
+        row: usize,
+        nth: usize,
+    ) -> Result<Option<&'a [u8]>, ReadError> {
+        let Plan { dataset, fields, .. } = &*self.plan;
+        let index = dataset.index();
+        let Some(piece) = index.piece(row, fields[nth]) else { return Ok(None) };
+        if piece.len > MAX_SAMPLE_BYTES {
+            return Err(ReadError::Sample(format!(
+                "it is larger than the limit of {MAX_SAMPLE_BYTES} bytes"
+            )));
+        }
+        if !index.meta.is_embedded {
+            let turn = self.prefetcher.as_ref().zip(position.map(|it| it * fields.len() + nth));
+            return Ok(Some(reader.reader.read(piece, turn, &self.stop)?));
+        }
+        if let Some(bytes) = reader.reader.read_cached(piece) {
+            return Ok(Some(bytes));
+        }
+        reader.unpacked = match dataset.opened.unpacker.read(
+            index,
+            dataset.source().cache(),
+            piece,
+            &self.stop,
+        ) {
+            Ok(bytes) => bytes,
+            Err(Fault::Store(error)) => return Err(error.into()),
+            Err(fault) => return Err(ReadError::Dataset(fault.of(dataset.url()))),
+        };
+        Ok(Some(&reader.unpacked))
+    }
+
+    /// The same, for a field that the row must have.
+    pub fn require<'a>(
+        &self,
+        reader: &'a mut SampleReader,
+        position: Option<usize>,
+        row: usize,
+        nth: usize,
+    ) -> Result<&'a [u8], ReadError> {
+        let name = &self.plan.dataset.meta().stored[self.plan.fields[nth]];
+        self.read(reader, position, row, nth)?
+            .ok_or_else(|| ReadError::Sample(format!("it has no {name}")))
+    }
+}

@@ -1,0 +1,48 @@
+//! Views a written index, without copying or touching its columns.
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{RecordBatch, StringArray};
+use arrow_buffer::Buffer;
+use arrow_ipc::reader::StreamDecoder;
+use forebay_store::{Blob, Key, Location, Stores};
+
+use super::{Chunk, Index, Meta, Objects};
+use crate::error::{Outcome, refuse};
+
+impl Index {
+    /// `blob` must come from an `IndexWriter` of this build.
+    pub fn read(blob: Blob, root: Location, stores: Arc<Stores>, signature: Key) -> Outcome<Self> {
+        let meta_end = blob.len() - 2 * size_of::<usize>();
+        let ends = blob[meta_end..].as_chunks().0;
+        let [rows_end, objects_end] = [ends[0], ends[1]].map(usize::from_ne_bytes);
+        let meta: Meta = serde_json::from_slice(&blob[objects_end..meta_end])?;
+        let chunks = batches(blob.slice(..rows_end))?.into_iter();
+        let Some(chunks) = chunks.map(|batch| Chunk::new(batch, &meta.stored)).collect() else {
+            refuse!("its index lacks a column that says where samples lie");
+        };
+        let objects = &batches(blob.slice(rows_end..objects_end))?[0];
+        let objects = Objects {
+            names: objects["name"].as_binary().clone(),
+            sizes: objects["size"].as_primitive().clone(),
+            modified: objects["modified"].as_primitive().clone(),
+            tags: objects["tag"].as_string().clone(),
+            parts: objects["part"].as_primitive().clone(),
+        };
+        let class_names = Arc::new(StringArray::from_iter_values(&meta.classes));
+        Ok(Self { meta, root, stores, signature, chunks, objects, class_names })
+    }
+}
+
+fn batches(stream: Blob) -> Outcome<Vec<RecordBatch>> {
+    // SAFETY: we wrote these bytes from valid arrays, and the cache has verified their checksum.
+    // Validating them would make every page of the index resident in every rank.
+    let mut decoder = unsafe { StreamDecoder::new().with_skip_validation(true) };
+    let (mut buffer, mut batches) = (Buffer::from(stream), Vec::new());
+    while !buffer.is_empty() {
+        batches.extend(decoder.decode(&mut buffer)?);
+    }
+    Ok(batches)
+}
