@@ -5,7 +5,7 @@ use forebay_order::Random;
 use crate::geometry::Step;
 use crate::pixels::Flips;
 use crate::transform::Span;
-use crate::{Padding, PaddingMode, Rect, ResizeTo, Size, Transform, TransformError};
+use crate::{Objects, Padding, PaddingMode, Rect, ResizeTo, Size, Transform, TransformError};
 
 /// torchvision gives up on a random rectangle after this many tries.
 const ATTEMPTS: usize = 10;
@@ -14,6 +14,7 @@ const ATTEMPTS: usize = 10;
 pub(crate) fn steps(
     transform: &Transform,
     size: Size,
+    objects: Option<&Objects>,
     random: &mut Random,
     steps: &mut Vec<Step>,
 ) -> Result<(), TransformError> {
@@ -47,13 +48,20 @@ pub(crate) fn steps(
             let rect = resized_crop(size, scale, ratio, random);
             steps.extend([Step::Crop(rect), Step::Resize(*to, *filter)]);
         }
+        &Transform::RandomSizedBBoxSafeCrop { size: to, erosion, filter } => {
+            steps.extend([
+                Step::Crop(safe_crop(size, objects, erosion, random)),
+                Step::Resize(to, filter),
+            ]);
+        }
         &Transform::RandomHorizontalFlip { probability } => {
             steps.extend(random.chance(probability).then_some(Step::Flip(Flips::COLUMNS)));
         }
         &Transform::RandomVerticalFlip { probability } => {
             steps.extend(random.chance(probability).then_some(Step::Flip(Flips::ROWS)));
         }
-        Transform::ToDtype { .. }
+        Transform::SanitizeBoundingBoxes(_)
+        | Transform::ToDtype { .. }
         | Transform::Normalize { .. }
         | Transform::RandomErasing { .. } => {}
     }
@@ -85,6 +93,31 @@ fn resized_crop(size: Size, scale: &Span, ratio: &Span, random: &mut Random) -> 
         crop.width = round(size.height as f64 * ratio.end()).max(1);
     }
     Rect::at((size.width - crop.width) / 2, (size.height - crop.height) / 2, crop)
+}
+
+/// Albumentations' distribution: each edge falls evenly between the image's and that of the boxes,
+/// less their eroded margin.
+fn safe_crop(size: Size, objects: Option<&Objects>, erosion: f64, random: &mut Random) -> Rect {
+    let Some(union) = objects.and_then(Objects::union).filter(|_| erosion < 1.0) else {
+        let least = ((size.height as f64 * (1.0 - erosion)) as usize).max(1);
+        let height = least + random.below((size.height - least + 1) as u64) as usize;
+        return place(
+            Size { width: (height * size.width / size.height).max(1), height },
+            size,
+            random,
+        );
+    };
+    // It leaves a single box whole.
+    let erosion = if objects.is_some_and(|it| it.list().len() == 1) { 0.0 } else { erosion };
+    let mut axis = |low: f32, high: f32, len: usize| {
+        let margin = f64::from(high - low) * erosion / 2.0;
+        let start = (random.uniform(0.0, f64::from(low) + margin) as usize).min(len - 1);
+        start..(random.uniform(f64::from(high) - margin, len as f64) as usize).clamp(start + 1, len)
+    };
+    Rect {
+        columns: axis(union[0], union[2], size.width),
+        rows: axis(union[1], union[3], size.height),
+    }
 }
 
 /// Two lengths with a random product and a random ratio.

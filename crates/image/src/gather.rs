@@ -85,7 +85,7 @@ impl Gather {
     }
 }
 
-fn padded_source(at: isize, len: isize, mode: PaddingMode) -> Option<usize> {
+pub(crate) fn padded_source(at: isize, len: isize, mode: PaddingMode) -> Option<usize> {
     let source = match mode {
         _ if (0..len).contains(&at) => at,
         PaddingMode::Constant(_) => return None,

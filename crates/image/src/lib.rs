@@ -8,8 +8,11 @@
 
 mod decode;
 mod draw;
+mod encode;
 mod gather;
 mod geometry;
+mod mask;
+mod objects;
 mod pass;
 mod pixels;
 mod resize;
@@ -17,7 +20,10 @@ mod store;
 mod transform;
 mod values;
 
-pub use decode::{DecodeError, DecodeScratch, Encoded};
+pub use decode::{DecodeError, DecodeScratch, Encoded, RawLayout, exif_orientation};
+pub use encode::Rewriter;
+pub use mask::MaskPainter;
+pub use objects::{BoxLimits, Object, Objects};
 pub use pass::{Pass, RenderScratch, Rendering};
 pub use pixels::{Rect, Size, View};
 pub use store::{Dtype, Format};

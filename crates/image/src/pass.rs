@@ -5,7 +5,7 @@ use forebay_order::Random;
 use crate::geometry::{Geometry, leave_shrinking_to_decoder, size_after};
 use crate::store::store;
 use crate::values::Values;
-use crate::{Dtype, Format, Rect, Size, Transform, TransformError, View, draw};
+use crate::{Dtype, Format, Objects, Rect, Size, Transform, TransformError, View, draw};
 
 /// Transforms that run in one go: geometry first, then values.
 #[derive(Clone, Debug, Default)]
@@ -33,7 +33,7 @@ impl Pass {
     fn can_take(&self, transform: &Transform) -> bool {
         use Transform::*;
         match (transform, &self.values[..]) {
-            (_, []) => true,
+            (_, []) | (SanitizeBoundingBoxes(_), _) => true,
             // Truncating to bytes cannot be folded into a map.
             (_, [_, .., ToDtype { dtype: Dtype::Uint8, .. }]) => false,
             // A flip may go ahead of whatever treats all pixels alike.
@@ -52,17 +52,25 @@ impl Pass {
     }
 
     /// Makes the random choices for one image. With `may_shrink`, the result may ask for a source
-    /// that the decoder has scaled down, which changes the pixels a little.
+    /// that the decoder has scaled down, which changes the pixels a little. `objects` move along.
     pub fn draw(
         &self,
         source: Size,
         dtype: Dtype,
         may_shrink: bool,
+        mut objects: Option<&mut Objects>,
         random: &mut Random,
     ) -> Result<Rendering, TransformError> {
         let mut steps = Vec::new();
         for transform in &self.geometry {
-            draw::steps(transform, size_after(source, &steps), random, &mut steps)?;
+            let (done, size) = (steps.len(), size_after(source, &steps));
+            draw::steps(transform, size, objects.as_deref(), random, &mut steps)?;
+            if let Some(objects) = objects.as_deref_mut() {
+                steps[done..].iter().for_each(|step| objects.follow(step));
+                if let &Transform::SanitizeBoundingBoxes(least) = transform {
+                    objects.sanitize(least);
+                }
+            }
         }
         let (shrink, source) =
             if may_shrink { leave_shrinking_to_decoder(source, &mut steps) } else { (1, source) };

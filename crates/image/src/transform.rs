@@ -2,16 +2,21 @@
 
 use std::ops::RangeInclusive;
 
-use crate::{Dtype, Size};
+use crate::{BoxLimits, Dtype, Size};
 
 /// One step of a transform list. The front end checks that parameters are in range.
 #[derive(Clone, Debug)]
-#[expect(missing_docs, reason = "these are torchvision's transforms, under its names")]
+#[expect(
+    missing_docs,
+    reason = "these are torchvision's and Albumentations' transforms, under their names"
+)]
 pub enum Transform {
     Resize { to: ResizeTo, filter: Filter },
     CenterCrop(Size),
     RandomCrop { size: Size, padding: Padding, pad_if_needed: bool },
     RandomResizedCrop { size: Size, scale: Span, ratio: Span, filter: Filter },
+    RandomSizedBBoxSafeCrop { size: Size, erosion: f64, filter: Filter },
+    SanitizeBoundingBoxes(BoxLimits),
     RandomHorizontalFlip { probability: f64 },
     RandomVerticalFlip { probability: f64 },
     ToDtype { dtype: Dtype, scale: bool },

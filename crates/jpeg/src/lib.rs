@@ -10,13 +10,15 @@ mod bits;
 mod ffi;
 mod huffman;
 mod scan;
+mod write;
 
 use std::ops::Range;
 
 use ffi::Decompressor;
 pub use scan::Workspace;
+pub use write::{encode, transcode};
 
-/// Why a JPEG cannot be decoded.
+/// Why a JPEG cannot be decoded or written.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(String);

@@ -3,6 +3,7 @@
 mod colour;
 mod orientation;
 mod raster;
+mod raw;
 mod tiff;
 mod webp;
 
@@ -10,6 +11,7 @@ use forebay_jpeg::Jpeg;
 use image::metadata::Orientation as Exif;
 use orientation::Orientation;
 use raster::Raster;
+pub use raw::RawLayout;
 
 use self::tiff::Tiff;
 use crate::MAX_PIXELS;
@@ -47,6 +49,7 @@ enum Codec<'file> {
     Jpeg(Jpeg<'file>),
     Tiff(Box<Tiff<'file>>),
     Raster(Raster<'file>),
+    Raw(&'file [u8], RawLayout),
 }
 
 /// An image file whose header has been read. Its content decides the format, never its name.
@@ -54,6 +57,13 @@ pub struct Encoded<'file> {
     codec: Codec<'file>,
     stored: Size,
     orientation: Orientation,
+}
+
+/// The EXIF orientation that a file has, and that decoding applies only on request.
+pub fn exif_orientation(file: &[u8]) -> Option<u8> {
+    let [always, on_request] =
+        [false, true].map(|apply| Encoded::open(file, apply).ok().map(|it| it.orientation.number));
+    on_request.filter(|_| on_request != always)
 }
 
 impl<'file> Encoded<'file> {
@@ -80,7 +90,23 @@ impl<'file> Encoded<'file> {
             }
         };
         let stored = Size { width: width as usize, height: height as usize };
-        let orientation = exif.map(Orientation::from).unwrap_or_default();
+        Self::new(codec, stored, exif.unwrap_or(Exif::NoTransforms).into())
+    }
+
+    /// For bare pixels, which have no header.
+    pub fn raw(file: &'file [u8], layout: RawLayout) -> Result<Self, DecodeError> {
+        if file.len() != layout.size.area().saturating_mul(layout.channels) {
+            let cause = format!("its {} bytes are not {} pixels", file.len(), layout.size);
+            return Err(DecodeError::Damaged { format: "raw", cause });
+        }
+        Self::new(Codec::Raw(file, layout), layout.size, Exif::NoTransforms.into())
+    }
+
+    fn new(
+        codec: Codec<'file>,
+        stored: Size,
+        orientation: Orientation,
+    ) -> Result<Self, DecodeError> {
         let encoded = Self { codec, stored, orientation };
         match stored.area() {
             0 => Err(DecodeError::Damaged {
@@ -98,6 +124,7 @@ impl<'file> Encoded<'file> {
             Codec::Jpeg(_) => "JPEG",
             Codec::Tiff(_) => "TIFF",
             Codec::Raster(raster) => raster.format(),
+            Codec::Raw(..) => "raw",
         }
     }
 
@@ -137,6 +164,10 @@ impl<'file> Encoded<'file> {
             }
             Codec::Tiff(tiff) => tiff.decode(&region, pixels).map(|()| region.clone())?,
             Codec::Raster(raster) => raster.decode(&region, pixels)?,
+            Codec::Raw(file, layout) => {
+                layout.decode(file, &region, pixels);
+                region.clone()
+            }
         };
         let left = region.columns.start - decoded.columns.start;
         let inside = Rect::at(left, region.rows.start - decoded.rows.start, region.size());

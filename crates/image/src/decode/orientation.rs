@@ -5,8 +5,10 @@ use image::metadata::Orientation as Exif;
 use crate::pixels::{Flips, Rect, Size, View, reserve};
 
 /// The upright image is the stored one flipped, then transposed.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) struct Orientation {
+    /// As EXIF has it.
+    pub number: u8,
     flips: Flips,
     transpose: bool,
 }
@@ -18,7 +20,7 @@ impl From<Exif> for Orientation {
             columns: matches!(number, 2 | 3 | 7 | 8),
             rows: matches!(number, 3 | 4 | 6 | 7),
         };
-        Self { flips, transpose: number >= 5 }
+        Self { number, flips, transpose: number >= 5 }
     }
 }
 
