@@ -5,7 +5,7 @@ from forebay._callables import sample_seed
 from forebay._dataset import Dataset
 from forebay._loader import Loader
 from forebay._native import VERSION as __version__  # noqa: N811
-from forebay._native import DatasetError, ForebayError, SampleError
+from forebay._native import DatasetError, ForebayError, SampleError, StoreError
 from forebay._stats import Stats
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "Loader",
     "SampleError",
     "Stats",
+    "StoreError",
     "__version__",
     "sample_seed",
     "transforms",

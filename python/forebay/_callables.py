@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +11,12 @@ from forebay._output import NumpyOutput
 
 atexit.register(_native.stop_callbacks)
 os.register_at_fork(after_in_child=_native.forget_callbacks)
+
+_MOVES_PIXELS = re.compile(
+    r"flip|crop|resize|rotat|affine|perspective|elastic|\bpad\b|zoom|scalejitter|shortest|augment|augmix",
+    re.IGNORECASE,
+)
+_BOXES_STAY = "and boxes cannot follow it; use Forebay's own transforms for whatever moves pixels"
 
 
 def sample_seed() -> int:
@@ -32,7 +39,16 @@ def dtype_name(dtype: Any) -> str:
 class PythonSteps:
     """Neighbouring callables of a transform list. Anything may pass between them."""
 
-    def __init__(self, steps: Sequence[Callable[[Any], Any]], output: NumpyOutput) -> None:
+    def __init__(
+        self, steps: Sequence[Callable[[Any], Any]], output: NumpyOutput, has_boxes: bool
+    ) -> None:
+        for step in steps if has_boxes else ():
+            # A flip keeps the size, so only its name gives it away.
+            if getattr(step, "__module__", "").startswith("torchvision") and _MOVES_PIXELS.search(
+                repr(step)
+            ):
+                raise ValueError(f"the transform {step!r} runs in Python, {_BOXES_STAY}")
+        self._has_boxes = has_boxes
         self._steps = steps
         self._output = output
 
@@ -42,6 +58,12 @@ class PythonSteps:
             value = step(value)
             if value is None:
                 raise TypeError(f"the transform {step!r} returned None")
+        if self._has_boxes:
+            size, shape = array.shape[1:], tuple(getattr(value, "shape", array.shape))
+            if size not in (shape[-2:], shape[:2]):
+                raise ValueError(
+                    f"a Python transform turned the shape {array.shape} into {shape}, {_BOXES_STAY}"
+                )
         return value
 
     def map(self, array: Any) -> tuple[Any, str]:

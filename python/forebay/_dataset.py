@@ -6,7 +6,7 @@ import math
 import os
 import warnings
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from forebay import _checks, _native
 
@@ -14,32 +14,59 @@ if TYPE_CHECKING:
     import pyarrow
 
 
+Url: TypeAlias = str | os.PathLike[str]
+Format: TypeAlias = Literal[
+    "folder",
+    "csv",
+    "tsv",
+    "jsonl",
+    "parquet",
+    "coco",
+    "webdataset",
+    "cifar10",
+    "npy",
+    "pack",
+    "index",
+]
+
+
 class Dataset:
     """A fixed set of samples in a stable order.
 
     Args:
-        source: A folder with one subfolder of images for each class, or with images alone.
+        source: A folder, a file, a pattern such as "train-{000..099}.tar" or a list of files, in
+            any store.
         format: Overrides the detected format.
+        annotations: COCO's JSON or a manifest for the images in `source`, or .npy labels.
         classes: Class names in the order of their labels. Pass the training set's to a
             validation set, so that a class missing there does not shift the labels.
+        cache: Whether samples go through the node cache. By default remote ones do; pass True
+            for a slow mount such as NFS.
     """
 
     def __init__(
         self,
-        source: str | os.PathLike[str],
-        format: Literal["folder"] | None = None,
-        *,
+        source: Url | Sequence[Url],
+        format: Format | None = None,
+        annotations: Url | Sequence[Url] | None = None,
         classes: Sequence[str] | None = None,
+        *,
+        cache: bool | None = None,
     ) -> None:
-        _checks.one_of("format", format, (None, "folder"))
         if classes is not None:
             is_ordered = not isinstance(classes, str | set | frozenset)
             if not is_ordered or not all(isinstance(name, str) for name in classes):
                 raise TypeError(f"classes must be a list of names, not {classes!r:.80}")
             classes = list(classes)
-        self._native = _native.Dataset(os.path.expanduser(source), classes)
+        self._native = _native.Dataset(
+            _urls("source", source),
+            format,
+            _urls("annotations", [] if annotations is None else annotations),
+            classes,
+            _checks.one_of("cache", cache, (None, True, False)),
+        )
         for warning in self._native.warnings:
-            warnings.warn(f"{self._native.root}: {warning}", stacklevel=2)
+            warnings.warn(f"{self._native.url}: {warning}", stacklevel=2)
 
     @classmethod
     def _wrap(cls, native: _native.Dataset) -> Dataset:
@@ -51,8 +78,17 @@ class Dataset:
         return len(self._native)
 
     def __repr__(self) -> str:
-        root = str(self._native.root)
-        return f"<Dataset {root!r}: {len(self)} samples, {len(self.classes)} classes>"
+        return f"<Dataset {self._native.url!r}: {len(self)} samples, {len(self.classes)} classes>"
+
+    @property
+    def format(self) -> str:
+        """How the samples are stored."""
+        return self._native.format
+
+    @property
+    def fields(self) -> list[str]:
+        """All that a batch can hold."""
+        return self._native.fields
 
     @property
     def classes(self) -> list[str]:
@@ -64,7 +100,25 @@ class Dataset:
         """One row for each sample: `row`, `key`, `size` and the format's own columns."""
         import pyarrow
 
-        return pyarrow.table(self._native)
+        return pyarrow.table(self._native.table())
+
+    def filter(self, condition: str) -> Dataset:
+        """The samples whose row of the index meets a SQL condition. No sample is read.
+
+        Rows and labels keep their numbers.
+        """
+        if not isinstance(condition, str):
+            raise TypeError(
+                f'the condition must be SQL, such as "label < 10", not {condition!r:.80}'
+            )
+        kept = self._wrap(self._native.filter(condition))
+        if len(self) and not len(kept):
+            warnings.warn(f"no sample meets the condition {condition:.200}", stacklevel=2)
+        return kept
+
+    def save_index(self, url: Url) -> None:
+        """Pins these samples, in these versions, in a Parquet file that opens without a listing."""
+        self._native.save_index(os.path.expanduser(url))
 
     def select(self, rows: Iterable[int] | Any) -> Dataset:
         """The samples with these values in the index's `row` column, in this order.
@@ -99,3 +153,12 @@ class Dataset:
             raise ValueError(f"lengths must add up to {total} or to 1, not to {sum(lengths)}")
         seed = _checks.integer("seed", seed, 0, _checks.MAX_SEED)
         return [self._wrap(part) for part in self._native.random_split(counts, seed)]
+
+
+def _urls(name: str, given: Any) -> list[str]:
+    urls = given if isinstance(given, list | tuple) else [given]
+    if not all(isinstance(url, str | os.PathLike) for url in urls):
+        raise TypeError(
+            f"{name} must be a path, a URL or a list of them, not a {type(given).__name__}"
+        )
+    return [os.path.expanduser(url) for url in urls]

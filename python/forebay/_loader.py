@@ -4,15 +4,15 @@ import itertools
 import logging
 import operator
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
-from forebay import _checks, _launcher, _native
+from forebay import _checks, _fields, _launcher, _native
 from forebay._callables import PythonSteps, dtype_name
 from forebay._dataset import Dataset
 from forebay._output import NumpyOutput, TorchOutput
 from forebay._stats import Stats
-from forebay.transforms import Compose, Step, ToDtype, Transform
+from forebay.transforms import Compose, RandomSizedBBoxSafeCrop, Step, ToDtype, Transform
 
 _logger = logging.getLogger("forebay")
 
@@ -32,7 +32,7 @@ class Loader:
         shuffle: Whether each epoch has its own random order.
         seed: Fixes the orders and the augmentations.
         transform: A list of `forebay.transforms` and Python callables.
-        fields: What a batch holds, from "image", "label", "row" and "key".
+        fields: What a batch holds, from `dataset.fields`. By default the format's usual ones.
         as_dict: Whether a batch is a dict by field, rather than a tuple.
         drop_last: Whether a short last batch is left out.
         threads: By default, this process's share of the cores.
@@ -44,6 +44,8 @@ class Loader:
         channels_last: Whether images lie in memory as NHWC. Their shape stays NCHW.
         apply_exif_orientation: Whether images are turned upright.
         prefetch: Batches made ahead. By default three, and more of small ones.
+        masks: Whether detection targets have masks.
+        crowds: Whether detection targets keep crowds, which evaluation needs and training does not.
     """
 
     def __init__(
@@ -65,12 +67,18 @@ class Loader:
         channels_last: bool = False,
         apply_exif_orientation: bool = False,
         prefetch: int | None = None,
+        masks: bool = False,
+        crowds: bool = False,
     ) -> None:
         if not isinstance(dataset, Dataset):
             raise TypeError(f"dataset must be a forebay.Dataset, not a {type(dataset).__name__}")
         self._dataset = dataset
         self._batch_size = _checks.integer("batch_size", batch_size, 1, _MAX_COUNT)
-        self._fields = _check_fields(fields, dataset)
+        self._fields = _fields.check(fields, dataset._native)
+        if masks and "target" not in self._fields:
+            raise ValueError(
+                f'masks=True needs the field "target", but the fields are {self._fields}'
+            )
         self._as_dict = as_dict
         is_torch = _checks.one_of("output", output, ("torch", "numpy")) == "torch"
         self._output = (TorchOutput if is_torch else NumpyOutput)(channels_last)
@@ -101,7 +109,16 @@ class Loader:
             apply_exif=bool(apply_exif_orientation),
             channels_last=bool(channels_last),
             local_ranks=_launcher.local_ranks(),
+            masks=bool(masks),
+            crowds=bool(crowds),
         )
+        ends_in_python = self._steps and isinstance(self._steps[-1], PythonSteps)
+        self._makers = [
+            self._output.collate
+            if kind == "images" and ends_in_python
+            else _fields.maker(field, kind, dataset._native, self._output)
+            for field, kind in zip(self._fields, self._native.field_kinds, strict=True)
+        ]
 
     def _compile(self, steps: Sequence[Any]) -> list[_native.Transform | PythonSteps]:
         wants_bfloat16 = any(
@@ -109,12 +126,20 @@ class Loader:
         )
         if wants_bfloat16 and not isinstance(self._output, TorchOutput):
             raise ValueError('NumPy has no bfloat16; use float16, or output="torch"')
+        if steps and "image" not in self._dataset.fields:
+            raise ValueError(
+                f"transforms are for images, but the fields are {self._dataset.fields}"
+            )
+        uses_boxes = "target" in self._fields or any(
+            isinstance(it, RandomSizedBBoxSafeCrop) for it in steps
+        )
+        has_boxes = uses_boxes and self._dataset._native.has_boxes
         compiled: list[_native.Transform | PythonSteps] = []
         for is_native, run in itertools.groupby(steps, lambda step: isinstance(step, Transform)):
             if is_native:
                 compiled.extend(step._compile() for step in run)
             else:
-                compiled.append(PythonSteps(list(run), self._output))
+                compiled.append(PythonSteps(list(run), self._output, has_boxes))
         return compiled
 
     @property
@@ -148,7 +173,6 @@ class Loader:
         return self._batches(self._native.start(self._epoch))
 
     def _batches(self, epoch: _native.Epoch) -> Iterator[Any]:
-        makers = [self._maker(field) for field in self._fields]
         try:
             # A `for` loop would take a transform's StopIteration for the end of the epoch.
             while delivery := epoch.next():
@@ -158,7 +182,7 @@ class Loader:
                         self._reported_rows.add(row)
                         _logger.warning("skipping a sample: %s", message)
                 if values:
-                    batch = map(operator.call, makers, values)
+                    batch = map(operator.call, self._makers, values)
                     yield (
                         dict(zip(self._fields, batch, strict=True))
                         if self._as_dict
@@ -166,23 +190,3 @@ class Loader:
                     )
         finally:
             epoch.close()
-
-    def _maker(self, field: str) -> Callable[[Any], Any]:
-        """What turns the native module's value of a field into the user's."""
-        wrap = self._output.wrap
-        if field == "key":
-            return list
-        if field != "image":
-            return wrap
-        if self._steps and isinstance(self._steps[-1], PythonSteps):
-            return self._output.collate
-        return lambda images: list(map(wrap, images)) if type(images) is list else wrap(images)
-
-
-def _check_fields(fields: Sequence[str] | None, dataset: Dataset) -> list[str]:
-    natural = ["image", "label"] if dataset.classes else ["image"]
-    if fields is None:
-        return natural
-    if isinstance(fields, str) or not fields:
-        raise TypeError(f"fields must be a list of one or more names, not {fields!r}")
-    return [_checks.one_of("each field", field, [*natural, "row", "key"]) for field in fields]

@@ -25,15 +25,16 @@ class NumpyOutput:
         if type(first) in (tuple, list) and all(len(sample) == len(first) for sample in samples):
             return type(first)(self.collate(column) for column in zip(*samples, strict=True))
         if isinstance(first, int | float | self._numpy.number):
-            return self._adopt(self._numpy.asarray(samples))
+            return self.adopt(self._numpy.asarray(samples))
         if not hasattr(first, "shape"):
             return list(samples)
-        arrays = [self._adopt(sample) for sample in samples]
+        arrays = [self.adopt(sample) for sample in samples]
         if len({(array.shape, array.dtype) for array in arrays}) > 1:
             return arrays
         return self._stack(arrays, self._channels_last and len(first.shape) == 3)
 
-    def _adopt(self, array: Any) -> Any:
+    def adopt(self, array: Any) -> Any:
+        """The same for any other array."""
         return self._numpy.asarray(array)
 
     def _stack(self, arrays: list[Any], channels_last: bool) -> Any:
@@ -59,7 +60,7 @@ class TorchOutput(NumpyOutput):
         # NumPy has no bfloat16, so the native module passes it as uint16.
         return tensor.view(self._torch.bfloat16) if array.dtype.char == "H" else tensor
 
-    def _adopt(self, array: Any) -> Any:
+    def adopt(self, array: Any) -> Any:
         if isinstance(array, self._torch.Tensor):
             return array
         # torch takes neither negative strides nor read-only memory.

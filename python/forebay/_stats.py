@@ -9,12 +9,14 @@ class Stats:
 
     The four kinds of work are summed over the threads, and include batches made ahead.
     `wait_seconds` is the time that the loop waited for batches: near zero, the loader keeps up.
+    `bytes_fetched` came from a slow store and not the node cache, for any loader of this dataset.
     """
 
     samples: int
     batches: int
     skipped: int
     bytes_read: int
+    bytes_fetched: int
     threads: int
     wait_seconds: float
     storage_seconds: float
@@ -48,7 +50,7 @@ class Stats:
             cache = "off"
         return (
             f"{self.samples:,} samples in {self.batches:,} batches, {self.skipped:,} skipped, "
-            f"{_megabytes(self.bytes_read)} read\n"
+            f"{_megabytes(self.bytes_read)} read, {_megabytes(self.bytes_fetched)} fetched\n"
             f"the loop waited {self.wait_seconds:.2f} s\n"
             f"work on {self.threads} threads: {shares}\n"
             f"decoded cache: {cache}"

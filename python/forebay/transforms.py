@@ -20,8 +20,10 @@ __all__ = [
     "RandomErasing",
     "RandomHorizontalFlip",
     "RandomResizedCrop",
+    "RandomSizedBBoxSafeCrop",
     "RandomVerticalFlip",
     "Resize",
+    "SanitizeBoundingBoxes",
     "ToDtype",
     "Transform",
 ]
@@ -114,6 +116,45 @@ class RandomResizedCrop(Transform):
             _span("scale", self.scale, 0, 1e6),
             _ratio(self.ratio),
             *_filter(self.interpolation, self.antialias),
+        )
+
+
+@dataclass
+class RandomSizedBBoxSafeCrop(Transform):
+    """Takes a random crop that holds every box, and resizes it, as Albumentations does.
+
+    `erosion_rate` is the share of the boxes' joint width and height that may be cut off.
+    """
+
+    height: int
+    width: int
+    erosion_rate: float = 0.0
+    interpolation: Any = "bilinear"
+    antialias: bool | None = True
+
+    def _compile(self) -> _native.Transform:
+        if isinstance(self.interpolation, int):
+            raise TypeError("name the interpolation, as OpenCV and PIL number them differently")
+        return _native.Transform.box_safe_crop(
+            _size((self.height, self.width)),
+            _checks.real("erosion_rate", self.erosion_rate, 0, 1),
+            *_filter(self.interpolation, self.antialias),
+        )
+
+
+@dataclass
+class SanitizeBoundingBoxes(Transform):
+    """Drops objects whose box is too small by now, or of which crops have left too little."""
+
+    min_size: float = 1.0
+    min_area: float = 1.0
+    min_visibility: float = 0.0
+
+    def _compile(self) -> _native.Transform:
+        return _native.Transform.sanitize_boxes(
+            _checks.real("min_size", self.min_size, 0),
+            _checks.real("min_area", self.min_area, 0),
+            _checks.real("min_visibility", self.min_visibility, 0, 1),
         )
 
 

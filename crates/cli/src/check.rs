@@ -3,14 +3,15 @@
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use anyhow::{Result, anyhow};
-use forebay_dataset::Dataset;
-use forebay_image::{DecodeScratch, Encoded};
-use indicatif::{HumanCount, ProgressBar, ProgressStyle};
-use rayon::prelude::*;
+use anyhow::Result;
+use forebay_dataset::{Dataset, Fields, ReadError};
+use forebay_image::DecodeScratch;
+use forebay_loader::{check_annotated_size, open_image};
+use forebay_store::Stop;
+use indicatif::HumanCount;
 use serde::Serialize;
 
-use crate::report::Printable;
+use crate::report::{Printable, progress_bar};
 
 #[derive(Serialize)]
 pub(crate) struct Report {
@@ -20,42 +21,68 @@ pub(crate) struct Report {
 
 #[derive(Serialize)]
 pub(crate) struct Bad {
-    row: usize,
-    path: String,
-    cause: String,
+    pub row: usize,
+    pub path: String,
+    pub cause: String,
 }
 
 pub(crate) fn check(dataset: &Dataset) -> Result<Report> {
-    let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len}, {eta} left")?;
-    let progress = ProgressBar::new(dataset.len() as u64).with_style(style);
-    let check_row = |scratch: &mut _, row| {
-        progress.inc(1);
-        let outcome = catch_unwind(AssertUnwindSafe(|| decode(dataset, row, scratch)));
-        let error = outcome.unwrap_or_else(|_| Err(anyhow!("it made the decoder crash"))).err()?;
-        Some(Bad {
-            row,
-            path: dataset.path(row).to_string_lossy().into(),
-            cause: error.to_string(),
-        })
-    };
-    let rows = (0..dataset.len()).into_par_iter();
-    let bad = rows.map_init(Default::default, check_row).flatten().collect();
-    progress.finish_and_clear();
+    let (progress, mut bad) = (progress_bar(dataset.len()), Vec::new());
+    dataset.map_in_order(
+        vec![0],
+        &Stop::default(),
+        |scratch, row, fields| {
+            let outcome = catch_unwind(AssertUnwindSafe(|| decode(dataset, row, fields, scratch)));
+            match outcome
+                .unwrap_or_else(|_| Err(ReadError::Sample("it made the decoder crash".into())))
+            {
+                Err(ReadError::Sample(cause)) => {
+                    Ok(Some(Bad { row, path: dataset.whereabouts(row), cause }))
+                }
+                outcome => outcome.map(|()| None),
+            }
+        },
+        |run| {
+            progress.inc(run.len() as u64);
+            bad.extend(run.into_iter().flatten());
+            Ok(())
+        },
+    )?;
     Ok(Report { samples: dataset.len() as u64, bad })
 }
 
-fn decode(dataset: &Dataset, row: usize, scratch: &mut (Vec<u8>, DecodeScratch)) -> Result<()> {
-    let encoded = Encoded::open(dataset.read(row, &mut scratch.0)?, false)?;
-    let whole = encoded.size().rect();
-    encoded.decode(&whole, 1, &mut scratch.1)?;
-    Ok(())
+fn decode(
+    dataset: &Dataset,
+    row: usize,
+    fields: &mut Fields,
+    scratch: &mut DecodeScratch,
+) -> Result<(), ReadError> {
+    let (file, bad) =
+        (fields.require(0)?, |cause: &dyn fmt::Display| ReadError::Sample(cause.to_string()));
+    if dataset.meta().has_images() {
+        let image = open_image(dataset, file, false).map_err(|error| bad(&error))?;
+        let size = image.size();
+        image.decode(&size.rect(), 1, scratch).map_err(|error| bad(&error))?;
+        if dataset.meta().has_boxes {
+            check_annotated_size(&dataset.annotations(row), size).map_err(ReadError::Sample)?;
+        }
+    }
+    if dataset.has_labels() && dataset.label(row).is_none() {
+        Err(bad(&"it has no label"))
+    } else {
+        Ok(())
+    }
+}
+
+impl fmt::Display for Bad {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}: {}", Printable(&self.path), Printable(&self.cause))
+    }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        for bad in &self.bad {
-            writeln!(f, "{}: {}", Printable(&bad.path), Printable(&bad.cause))?;
-        }
+        self.bad.iter().try_for_each(|bad| writeln!(f, "{bad}"))?;
         write!(f, "{} checked, {} bad", HumanCount(self.samples), HumanCount(self.bad.len() as u64))
     }
 }

@@ -1,23 +1,24 @@
 //! The `forebay` command, for both the standalone binary and the Python package.
 
+mod cache;
 mod check;
 mod info;
+mod pack;
 mod report;
 mod show;
+mod source;
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
-use std::path::PathBuf;
-use std::sync::atomic::AtomicBool;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
-use clap::{Args, CommandFactory, Parser};
-use forebay_dataset::Dataset;
-use indicatif::ProgressBar;
+use clap::{CommandFactory, Parser};
 use report::{Printable, print};
+use source::Source;
 
-const FOUND_BAD_SAMPLES: u8 = 1;
+const SUCCEEDED: u8 = 0;
+/// The command has done its work, and found that some samples are amiss.
+const INCOMPLETE: u8 = 1;
 const FAILED: u8 = 2;
 
 /// The storage layer of a machine-learning training job
@@ -35,6 +36,16 @@ enum Command {
     },
     /// Decode every sample and list the bad ones; exits with 1 if there are any
     Check(Source),
+    /// Write a dataset in the layout that loads fastest; lossless unless asked
+    Pack {
+        #[command(flatten)]
+        source: Source,
+        #[command(flatten)]
+        pack: pack::Pack,
+    },
+    /// Look after the node cache
+    #[command(subcommand)]
+    Cache(cache::CacheCommand),
     /// Time the loader beside its peers (needs the Python package)
     #[command(disable_help_flag = true)]
     Bench {
@@ -43,30 +54,6 @@ enum Command {
     },
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
-}
-
-#[derive(Args)]
-struct Source {
-    /// An image folder
-    #[arg(value_hint = clap::ValueHint::DirPath)]
-    url: PathBuf,
-    /// Report as JSON
-    #[arg(long)]
-    json: bool,
-}
-
-impl Source {
-    fn open(&self) -> Result<Dataset> {
-        let spinner = ProgressBar::new_spinner().with_message("listing");
-        spinner.enable_steady_tick(Duration::from_millis(100));
-        let dataset = Dataset::open(&self.url, None, &AtomicBool::new(false));
-        spinner.finish_and_clear();
-        let dataset = dataset?;
-        for warning in dataset.warnings() {
-            eprintln!("warning: {}", Printable(warning));
-        }
-        Ok(dataset)
-    }
 }
 
 /// Runs a command line, the program's name first, and returns its exit code.
@@ -87,15 +74,19 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>, python: &OsStr) -> u8 
 
 fn execute(command: Command, python: &OsStr) -> Result<u8> {
     match command {
-        Command::Info(source) => print(&info::describe(&source.open()?), source.json)?,
+        Command::Info(source) => print(&info::describe(&source.open()?)?, source.json)?,
         Command::Show { source, sheet } => print(&sheet.draw(&source.open()?)?, source.json)?,
         Command::Check(source) => {
             let report = check::check(&source.open()?)?;
             print(&report, source.json)?;
             if !report.bad.is_empty() {
-                return Ok(FOUND_BAD_SAMPLES);
+                return Ok(INCOMPLETE);
             }
         }
+        Command::Pack { source, pack } => {
+            print(&pack.write(&source.open()?)?, source.json)?;
+        }
+        Command::Cache(command) => return command.run(),
         Command::Bench { arguments } => {
             let mut bench = std::process::Command::new(python);
             let status = bench.args(["-m", "forebay.bench"]).args(arguments).status();
@@ -108,5 +99,5 @@ fn execute(command: Command, python: &OsStr) -> Result<u8> {
             io::stdout().write_all(&script)?;
         }
     }
-    Ok(0)
+    Ok(SUCCEEDED)
 }

@@ -3,7 +3,15 @@
 use std::fmt::{self, Display, Write as _};
 use std::io::{self, Write};
 
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
+
+/// Shown only on a terminal, and cleared when it is dropped.
+pub(crate) fn progress_bar(samples: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len}, {eta} left");
+    let bar = ProgressBar::new(samples as u64).with_finish(ProgressFinish::AndClear);
+    bar.with_style(style.expect("the template is valid"))
+}
 
 pub(crate) fn print(report: &(impl Serialize + Display), as_json: bool) -> anyhow::Result<()> {
     let text = if as_json { serde_json::to_string_pretty(report)? } else { report.to_string() };

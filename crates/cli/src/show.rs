@@ -1,5 +1,6 @@
 //! `forebay show`.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::fs::File;
 use std::io::{Cursor, Write};
@@ -11,7 +12,8 @@ use anyhow::{Context, Result, ensure};
 use font8x8::{BASIC_FONTS, GREEK_FONTS, LATIN_FONTS, UnicodeFonts};
 use forebay_dataset::Dataset;
 use forebay_image::{Filter, ResizeTo, Transform};
-use forebay_loader::{Batch, Images, Loader, Next, Options, Step};
+use forebay_loader::{Batch, Images, Loader, Next, Options, Step, Wanted};
+use forebay_store::Stop;
 use image::{ImageFormat, Rgb, RgbImage, imageops};
 use serde::Serialize;
 
@@ -52,6 +54,7 @@ impl Sheet {
         let is_png = ImageFormat::from_path(&self.output).ok() == Some(ImageFormat::Png);
         ensure!(is_png, "cannot write {output}: the sheet is a PNG, so its name must end in .png");
         ensure!(self.force || !self.output.exists(), "{output} exists; pass --force to replace it");
+        ensure!(dataset.meta().has_images(), "{} has no images", dataset.url());
         let count = dataset.len().min(self.count.into());
         let batch = thumbnails(dataset.random_split(&[count], self.seed).remove(0))?;
         for bad in &batch.skipped {
@@ -77,9 +80,10 @@ fn thumbnails(samples: Dataset) -> Result<Batch> {
         skip_bad_samples: true,
         fast_decode: true,
         channels_last: true,
+        wanted: Wanted { images: true, targets: samples.meta().has_boxes, ..Wanted::default() },
         ..Options::default()
     };
-    let next = Loader::new(samples, vec![Step::Native(resize)], options)
+    let next = Loader::new(samples, vec![Step::Native(resize)], options, &Stop::default())
         .and_then(|mut loader| loader.start(0)?.next(Duration::MAX));
     match next.map_err(|error| anyhow::anyhow!("{error}"))? {
         Next::Batch(batch) => Ok(batch),
@@ -103,17 +107,35 @@ fn lay_out(dataset: &Dataset, batch: &Batch) -> RgbImage {
     let columns = (f64::from(count) * 4.0 / 3.0).sqrt().ceil().min(count.into()) as u32;
     let (width, height) = (columns * CELL[0] + GAP, count.div_ceil(columns) * CELL[1] + GAP);
     let mut sheet = RgbImage::from_pixel(width, height, Rgb([28; 3]));
-    for (number, (image, &row)) in (0..).zip(images.zip(&batch.rows)) {
+    for (number, (mut image, &row)) in (0..).zip(images.zip(&batch.rows)) {
         let (left, top) = (GAP + number % columns * CELL[0], GAP + number / columns * CELL[1]);
+        let target = batch.targets.get(number as usize);
+        target.iter().flat_map(|it| &it.boxes).for_each(|&bounds| outline(&mut image, bounds));
         let (x, y) = (left + (THUMBNAIL - image.width()) / 2, top + THUMBNAIL - image.height());
         imageops::replace(&mut sheet, &image, x.into(), y.into());
-        let class =
-            dataset.label(row as usize).map_or("", |label| &dataset.classes()[label as usize]);
+        let labels = dataset
+            .label(row as usize)
+            .into_iter()
+            .chain(target.iter().flat_map(|it| it.labels.iter().copied()));
+        let classes = labels
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .filter_map(|it| dataset.meta().classes.get(it as usize).cloned());
+        let class = classes.collect::<Vec<_>>().join(", ");
         let name = dataset.key(row as usize).rsplit('/').next().unwrap_or_default();
-        write_line(&mut sheet, class, left, top + THUMBNAIL + 4, 255);
+        write_line(&mut sheet, &class, left, top + THUMBNAIL + 4, 255);
         write_line(&mut sheet, name, left, top + THUMBNAIL + 4 + LINE, 160);
     }
     sheet
+}
+
+fn outline(image: &mut RgbImage, bounds: [f32; 4]) {
+    let last = [image.width() - 1, image.height() - 1];
+    let [left, top, right, bottom] = [0, 1, 2, 3].map(|it| last[it % 2].min(bounds[it] as u32));
+    let level = (left..=right).flat_map(|x| [(x, top), (x, bottom)]);
+    for (x, y) in level.chain((top..=bottom).flat_map(|y| [(left, y), (right, y)])) {
+        image.put_pixel(x, y, Rgb([255, 220, 0]));
+    }
 }
 
 fn write_line(sheet: &mut RgbImage, text: &str, left: u32, top: u32, brightness: u8) {

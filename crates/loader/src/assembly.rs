@@ -6,12 +6,11 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use forebay_dataset::Dataset;
 use forebay_image::Format;
 
 use crate::buffer::Pool;
 use crate::slots::{Slab, Slot};
-use crate::{BadSample, Batch, Error, Foreign, Images, Stack};
+use crate::{BadSample, Batch, Error, Foreign, Images, Job, Stack, Target};
 
 /// Where one sample's result lies.
 pub(crate) enum Content {
@@ -39,11 +38,19 @@ impl Content {
     }
 }
 
+/// A sample that is ready.
+pub(crate) struct Loaded {
+    pub row: usize,
+    pub image: Content,
+    pub stored: Vec<Option<Vec<u8>>>,
+    pub target: Option<Box<Target>>,
+}
+
 /// What became of one position.
 #[derive(Default)]
 pub(crate) struct Outcome {
-    /// The row that fills it, unless it stays empty.
-    pub loaded: Option<(usize, Content)>,
+    /// The sample that fills it, unless it stays empty.
+    pub loaded: Option<Loaded>,
     pub skipped: Option<Box<BadSample>>,
     pub error: Option<Box<Error>>,
 }
@@ -92,7 +99,7 @@ impl Assembly {
         &self,
         first_place: usize,
         outcomes: impl Iterator<Item = Outcome>,
-        dataset: &Dataset,
+        job: &Job,
     ) -> Option<Result<Batch, Error>> {
         let mut state = self.state();
         state.outcomes.resize_with(self.len, Outcome::default);
@@ -100,25 +107,36 @@ impl Assembly {
             state.outcomes[place] = outcome;
             state.filled += 1;
         }
-        (state.filled == self.len).then(|| self.finish(std::mem::take(&mut state), dataset))
+        (state.filled == self.len).then(|| self.finish(std::mem::take(&mut state), job))
     }
 
-    fn finish(&self, state: State, dataset: &Dataset) -> Result<Batch, Error> {
+    fn finish(&self, state: State, job: &Job) -> Result<Batch, Error> {
         drop(state.free_slots);
         let (mut rows, mut contents) = (Vec::with_capacity(self.len), Vec::with_capacity(self.len));
-        let mut skipped = Vec::new();
+        let (mut skipped, mut targets) = (Vec::new(), Vec::new());
+        let mut stored = vec![Vec::new(); job.options.wanted.stored.len()];
         for outcome in state.outcomes {
             if let Some(error) = outcome.error {
                 return Err(*error);
             }
             skipped.extend(outcome.skipped.map(|bad| *bad));
-            if let Some((row, content)) = outcome.loaded {
-                rows.push(row as i64);
-                contents.push(content);
+            if let Some(loaded) = outcome.loaded {
+                rows.push(loaded.row as i64);
+                contents.push(loaded.image);
+                targets.extend(loaded.target.map(|target| *target));
+                stored.iter_mut().zip(loaded.stored).for_each(|(all, bytes)| all.push(bytes));
             }
         }
-        let labels = rows.iter().filter_map(|&row| dataset.label(row as usize)).collect();
-        Ok(Batch { images: self.gather(contents, state.slab)?, rows, labels, skipped })
+        let labelled = rows.iter().take_while(|_| job.options.wanted.labels);
+        let labels = labelled.filter_map(|&row| job.dataset.label(row as usize)).collect();
+        Ok(Batch {
+            images: self.gather(contents, state.slab)?,
+            rows,
+            labels,
+            stored,
+            targets,
+            skipped,
+        })
     }
 
     fn gather(

@@ -3,7 +3,7 @@
 use forebay_image::{Dtype, Format, Size};
 
 use crate::buffer::Buffer;
-use crate::{BadSample, Error, Foreign};
+use crate::{BadSample, Error, Foreign, Target};
 
 /// The samples of one step.
 pub struct Batch {
@@ -11,8 +11,12 @@ pub struct Batch {
     pub images: Images,
     /// Their rows in the index.
     pub rows: Vec<i64>,
-    /// Their labels; empty if the dataset has none.
+    /// Their labels; empty unless they are wanted.
     pub labels: Vec<i64>,
+    /// For each stored field that is wanted, each sample's bytes, unless it lacks the field.
+    pub stored: Vec<Vec<Option<Vec<u8>>>>,
+    /// Their targets, if those are wanted.
+    pub targets: Vec<Target>,
     /// The bad samples that were left out or replaced.
     pub skipped: Vec<BadSample>,
 }

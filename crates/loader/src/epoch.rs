@@ -40,7 +40,7 @@ impl Epoch {
     pub(crate) fn start(job: Arc<Job>, pool: Arc<Pool>, number: u64) -> Result<Self, Error> {
         let (len, options) = (job.dataset.len() as u64, &job.options);
         let order = EpochOrder::new(len, options.shuffle, options.seed, number);
-        let running = Some(Running::start(Schedule::new(job.clone(), pool, 0), &order)?);
+        let running = Some(Running::start(Schedule::new(job.clone(), pool, &order, 0), &order)?);
         Ok(Self { job, order, running, taken: 0, failed: 0 })
     }
 
@@ -52,7 +52,7 @@ impl Epoch {
             return Ok(Next::End);
         };
         if !running.schedule.pool.is_of_this_process() {
-            let schedule = Schedule::new(self.job.clone(), Pool::new(), self.taken);
+            let schedule = Schedule::new(self.job.clone(), Pool::new(), &self.order, self.taken);
             *running = Running::start(schedule, &self.order)?;
         }
         let mut stopwatch = Stopwatch::start();

@@ -1,18 +1,17 @@
 //! What can go wrong, by what the caller does next.
 
 use std::io;
-use std::path::PathBuf;
 
 use crate::Foreign;
 
 /// A sample that cannot be read, decoded or transformed, though others may.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("cannot load {}: {cause}", path.display())]
+#[error("cannot load {path}: {cause}")]
 pub struct BadSample {
     /// Its row in the index.
     pub row: usize,
-    /// Its file.
-    pub path: PathBuf,
+    /// Its file, and its key if it shares that with others.
+    pub path: String,
     /// What is wrong with it.
     pub cause: String,
 }
@@ -28,8 +27,11 @@ pub enum Error {
     /// The transforms or options are wrong.
     #[error("{0}")]
     Invalid(String),
-    #[error("a callback failed on {}", path.display())]
-    Callback { path: PathBuf, raised: Foreign },
+    /// It is never skipped: an outage must not pass for bad data.
+    #[error(transparent)]
+    Unreadable(#[from] forebay_dataset::ReadError),
+    #[error("a callback failed on {path}")]
+    Callback { path: String, raised: Foreign },
     #[error("cannot allocate {bytes} bytes for {purpose}: {cause}")]
     Memory { bytes: usize, purpose: &'static str, cause: io::Error },
     #[error("cannot start a loader thread: {0}")]

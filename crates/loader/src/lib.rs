@@ -18,6 +18,9 @@ mod schedule;
 mod slots;
 mod stats;
 mod survey;
+mod target;
+mod task;
+mod wanted;
 mod worker;
 
 use std::num::NonZeroUsize;
@@ -29,12 +32,16 @@ use cache::DecodedCache;
 pub use cache::{CacheMode, CacheReport};
 pub use epoch::{Epoch, Next};
 pub use error::{BadSample, Error};
-use forebay_dataset::Dataset;
+use forebay_dataset::{Dataset, RawImage};
+use forebay_image::{DecodeError, Encoded, RawLayout, Size};
+use forebay_store::Stop;
 use pipeline::Pipeline;
 pub use pipeline::{Callback, Foreign, Step};
 use stats::Counters;
 pub use stats::Stats;
 pub use survey::Survey;
+pub use target::{Target, check_annotated_size};
+pub use wanted::Wanted;
 
 /// How a loader runs.
 #[derive(Clone, Debug)]
@@ -61,8 +68,8 @@ pub struct Options {
     pub apply_exif: bool,
     /// Whether a pixel's values are neighbours in memory.
     pub channels_last: bool,
-    /// Without images, no file is read.
-    pub with_images: bool,
+    /// What a batch holds.
+    pub wanted: Wanted,
     /// The processes of the job that share this machine's memory and cores.
     pub local_ranks: NonZeroUsize,
 }
@@ -81,7 +88,7 @@ impl Default for Options {
             decoded_cache: CacheMode::Off,
             apply_exif: false,
             channels_last: false,
-            with_images: true,
+            wanted: Wanted { images: true, ..Wanted::default() },
             local_ranks: NonZeroUsize::MIN,
         }
     }
@@ -117,9 +124,14 @@ pub struct Loader {
 
 impl Loader {
     /// Compiles the steps and decides on the decoded cache, for which it reads a few files.
-    pub fn new(dataset: Dataset, steps: Vec<Step>, options: Options) -> Result<Self, Error> {
+    pub fn new(
+        dataset: Dataset,
+        steps: Vec<Step>,
+        options: Options,
+        stop: &Stop,
+    ) -> Result<Self, Error> {
         let pipeline = Pipeline::compile(steps)?;
-        let cache = DecodedCache::plan(&dataset, &options)?;
+        let cache = DecodedCache::plan(&dataset, &options, stop)?;
         let threads = options.threads.map_or_else(|| core_share(options.local_ranks), usize::from);
         let job = Job { dataset, options, threads, pipeline, cache, counters: Counters::default() };
         Ok(Self { job: Arc::new(job), pool: Pool::new() })
@@ -151,6 +163,20 @@ impl Loader {
     /// The state of the decoded cache.
     pub fn cache(&self) -> CacheReport {
         self.job.cache.report()
+    }
+}
+
+/// Reads the header of one of a dataset's images.
+pub fn open_image<'a>(
+    dataset: &Dataset,
+    file: &'a [u8],
+    apply_exif: bool,
+) -> Result<Encoded<'a>, DecodeError> {
+    match dataset.meta().raw_image {
+        Some(RawImage { width, height, channels, planar }) => {
+            Encoded::raw(file, RawLayout { size: Size { width, height }, channels, planar })
+        }
+        None => Encoded::open(file, apply_exif),
     }
 }
 

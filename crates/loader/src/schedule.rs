@@ -10,6 +10,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use forebay_dataset::Feed;
+use forebay_order::EpochOrder;
+use forebay_store::Stop;
+
 use crate::assembly::Assembly;
 use crate::buffer::Pool;
 use crate::{Batch, Error, Images, Job};
@@ -51,6 +55,9 @@ struct State {
 pub(crate) struct Schedule {
     pub job: Arc<Job>,
     pub pool: Arc<Pool>,
+    /// The image, if it is needed, then the stored fields.
+    pub feed: Feed,
+    reads: Stop,
     state: Mutex<State>,
     stopped: AtomicBool,
     for_threads: Condvar,
@@ -58,12 +65,14 @@ pub(crate) struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(job: Arc<Job>, pool: Arc<Pool>, first_batch: usize) -> Self {
+    pub fn new(job: Arc<Job>, pool: Arc<Pool>, order: &EpochOrder, first_batch: usize) -> Self {
         let next_position = job.positions().min(first_batch * job.options.batch_size.get());
         let state =
             Mutex::new(State { next_position, next_batch: first_batch, ..State::default() });
         let (stopped, for_threads, for_consumer) = Default::default();
-        let schedule = Self { job, pool, state, stopped, for_threads, for_consumer };
+        let reads = Stop::default();
+        let feed = feed(job.clone(), order.clone(), next_position, &reads);
+        let schedule = Self { job, pool, feed, reads, state, stopped, for_threads, for_consumer };
         schedule.set_depth(&mut schedule.state());
         schedule
     }
@@ -185,6 +194,7 @@ impl Schedule {
     pub fn stop(&self, patience: Duration) -> bool {
         let state = self.state();
         self.stopped.store(true, Relaxed);
+        self.reads.set();
         self.for_threads.notify_all();
         let waited =
             self.for_consumer.wait_timeout_while(state, patience, |s| s.running_threads > 0);
@@ -196,12 +206,27 @@ impl Schedule {
     }
 }
 
+fn feed(job: Arc<Job>, order: EpochOrder, first_position: usize, stop: &Stop) -> Feed {
+    let (wanted, dataset) = (&job.options.wanted, job.dataset.clone());
+    let image = wanted.needs_images().then_some(0);
+    let fields = image.into_iter().chain(wanted.stored.iter().copied()).collect();
+    let positions = first_position..job.positions();
+    let row_at = move |position, field| {
+        let sample = order.sample(position as u64) as usize;
+        (Some(field) != image || job.cache.get(sample).is_none()).then(|| job.dataset.row(sample))
+    };
+    dataset.feed(fields, positions, row_at, stop)
+}
+
 fn memory_of(batch: &Batch) -> usize {
-    match &batch.images {
+    let stored = batch.stored.iter().flatten().flatten();
+    let masks = batch.targets.iter().filter_map(|target| target.masks.as_ref());
+    let others: usize = stored.chain(masks).map(Vec::len).sum();
+    others.saturating_add(match &batch.images {
         Images::Stacked(stack) => stack.bytes().len(),
         Images::Mixed(stacks) => stacks.iter().map(|stack| stack.bytes().len()).sum(),
         Images::Foreign(objects) if objects.is_empty() => size_of_val(&batch.rows[..]),
         // Unknown, so taken to be large.
         Images::Foreign(_) => usize::MAX,
-    }
+    })
 }

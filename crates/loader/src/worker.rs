@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use forebay_order::EpochOrder;
 
 use crate::Error;
-use crate::assembly::{Assembly, Content, Outcome};
-use crate::pipeline::{Task, Workbench};
+use crate::assembly::{Assembly, Loaded, Outcome};
 use crate::schedule::Schedule;
+use crate::task::{Task, Workbench};
 
 /// A run of positions should take about this long: enough to make locks and wake-ups negligible,
 /// yet short beside a training step.
@@ -20,7 +20,7 @@ const SUBSTITUTES: usize = 64;
 
 pub(crate) fn work(schedule: &Schedule, order: &EpochOrder) {
     let job = &schedule.job;
-    let mut worker = Worker { schedule, order, workbench: Workbench::new() };
+    let mut worker = Worker { schedule, order, workbench: Workbench::new(&job.dataset) };
     let (mut parts, mut outcomes, mut finished) = (Vec::new(), Vec::new(), Vec::new());
     let mut run = 1;
     while schedule.claim(run, &mut parts).is_some() {
@@ -35,7 +35,7 @@ pub(crate) fn work(schedule: &Schedule, order: &EpochOrder) {
                 outcomes.push(worker.fill(position as u64, &part.assembly, place));
                 done += 1;
             }
-            let batch = part.assembly.fill(part.places.start, outcomes.drain(..), &job.dataset);
+            let batch = part.assembly.fill(part.places.start, outcomes.drain(..), job);
             finished.extend(batch.map(|batch| (part.batch, batch)));
         }
         job.counters.add(std::mem::take(&mut worker.workbench.stats));
@@ -57,9 +57,10 @@ impl Worker<'_> {
     fn fill(&mut self, position: u64, assembly: &Assembly, place: usize) -> Outcome {
         let (schedule, order) = (self.schedule, self.order);
         let options = &schedule.job.options;
-        let mut load = |sample| self.load(sample, order.sample_seed(position), assembly, place);
+        let mut load =
+            |sample, turn| self.load(sample, turn, order.sample_seed(position), assembly, place);
         let failed = |error| Outcome { error: Some(Box::new(error)), ..Outcome::default() };
-        let bad = match load(order.sample(position)) {
+        let bad = match load(order.sample(position), Some(position as usize)) {
             Ok(loaded) => return Outcome { loaded: Some(loaded), ..Outcome::default() },
             Err(Error::Sample(bad)) if options.skip_bad_samples => Box::new(bad),
             Err(error) => return failed(error),
@@ -69,7 +70,7 @@ impl Worker<'_> {
         }
         let substitutes = order.substitutes(position).take(SUBSTITUTES);
         for substitute in substitutes.take_while(|_| !schedule.is_stopped()) {
-            match load(substitute) {
+            match load(substitute, None) {
                 Ok(loaded) => {
                     return Outcome { loaded: Some(loaded), skipped: Some(bad), error: None };
                 }
@@ -84,19 +85,17 @@ impl Worker<'_> {
     fn load(
         &mut self,
         sample: u64,
+        turn: Option<usize>,
         seed: u64,
         assembly: &Assembly,
         place: usize,
-    ) -> Result<(usize, Content), Error> {
+    ) -> Result<Loaded, Error> {
         let job = &*self.schedule.job;
         let room = &|format| assembly.room(place, format);
-        let task = Task { job, sample: sample as usize, seed, room };
-        if !job.options.with_images {
-            return Ok((task.row(), Content::NotWanted));
-        }
+        let task =
+            Task { job, feed: &self.schedule.feed, sample: sample as usize, turn, seed, room };
         // A codec that panics on a strange file must not leave the consumer waiting forever.
-        let content = catch_unwind(AssertUnwindSafe(|| task.run(&mut self.workbench)))
-            .unwrap_or_else(|_| Err(task.bad("it made the decoder crash; please report this")))?;
-        Ok((task.row(), content))
+        catch_unwind(AssertUnwindSafe(|| task.load(&mut self.workbench)))
+            .unwrap_or_else(|_| Err(task.bad("it made the decoder crash; please report this")))
     }
 }

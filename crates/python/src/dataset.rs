@@ -1,41 +1,37 @@
 //! The native half of `forebay.Dataset`.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::ffi::OsString;
 
-use arrow_array::RecordBatchIterator;
 use arrow_array::ffi_stream::FFI_ArrowArrayStream;
+use arrow_array::{RecordBatch, RecordBatchIterator};
+use forebay_dataset::Request;
 use numpy::PyReadonlyArray1;
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
-use crate::{SIGNAL_INTERVAL, errors};
+use crate::errors;
+use crate::wait::interruptible;
 
 #[pyclass(frozen, module = "forebay._native")]
 pub(crate) struct Dataset(pub forebay_dataset::Dataset);
 
 #[pymethods]
 impl Dataset {
-    /// Lists on another thread, so that Ctrl-C works even on a file system that hangs.
     #[new]
-    fn open(py: Python, source: PathBuf, classes: Option<Vec<String>>) -> PyResult<Self> {
-        let interrupt = Arc::new(AtomicBool::new(false));
-        let ((sender, mut receiver), flag) = (channel(), interrupt.clone());
-        let list =
-            move || sender.send(forebay_dataset::Dataset::open(&source, classes, &flag)).is_ok();
-        std::thread::Builder::new().spawn(list)?;
-        loop {
-            let receiver = &mut receiver;
-            match py.detach(move || receiver.recv_timeout(SIGNAL_INTERVAL)) {
-                Ok(dataset) => return dataset.map(Self).map_err(errors::from_dataset),
-                Err(RecvTimeoutError::Timeout) => {
-                    py.check_signals().inspect_err(|_| interrupt.store(true, Ordering::Relaxed))?;
-                }
-                Err(RecvTimeoutError::Disconnected) => panic!("the listing thread has panicked"),
-            }
-        }
+    fn open(
+        py: Python,
+        sources: Vec<OsString>,
+        format: Option<&str>,
+        annotations: Vec<OsString>,
+        classes: Option<Vec<String>>,
+        cache: Option<bool>,
+    ) -> PyResult<Self> {
+        let format = format.map(str::parse).transpose().map_err(PyValueError::new_err)?;
+        let request = Request { sources, format, annotations, classes, cache, in_order: false };
+        let dataset =
+            interruptible(py, move |stop| forebay_dataset::Dataset::open(&request, stop))?;
+        dataset.map(Self).map_err(errors::from_dataset)
     }
 
     fn __len__(&self) -> usize {
@@ -43,18 +39,66 @@ impl Dataset {
     }
 
     #[getter]
-    fn root(&self) -> &Path {
-        self.0.root()
+    fn url(&self) -> &str {
+        self.0.url()
+    }
+
+    #[getter]
+    fn format(&self) -> &str {
+        self.0.meta().format.name()
     }
 
     #[getter]
     fn classes(&self) -> &[String] {
-        self.0.classes()
+        &self.0.meta().classes
     }
 
     #[getter]
     fn warnings(&self) -> &[String] {
         self.0.warnings()
+    }
+
+    #[getter]
+    fn fields(&self) -> Vec<String> {
+        self.0.fields()
+    }
+
+    #[getter]
+    fn natural_fields(&self) -> &[String] {
+        &self.0.meta().natural
+    }
+
+    #[getter]
+    fn has_boxes(&self) -> bool {
+        self.0.meta().has_boxes
+    }
+
+    /// The NumPy type and the shape of a sample's field `array`.
+    #[getter]
+    fn array_type(&self) -> Option<(&str, &[u64])> {
+        self.0.meta().array.as_ref().map(|array| (&*array.dtype, &*array.shape))
+    }
+
+    fn has_gaps(&self, column: &str) -> bool {
+        self.0.has_gaps(column)
+    }
+
+    fn table(&self, py: Python) -> Table {
+        py.detach(|| {
+            let parts = self.0.table();
+            Table(if parts.is_empty() {
+                vec![RecordBatch::new_empty(self.0.schema())]
+            } else {
+                parts
+            })
+        })
+    }
+
+    fn filter(&self, py: Python, condition: String) -> PyResult<Self> {
+        let dataset = self.0.clone();
+        interruptible(py, move |_| dataset.filter(&condition))?
+            .map(Self)
+            .map_err(errors::from_dataset)
     }
 
     fn select(&self, rows: PyReadonlyArray1<i64>) -> PyResult<Self> {
@@ -65,6 +109,18 @@ impl Dataset {
         py.detach(|| self.0.random_split(&lengths, seed)).into_iter().map(Self).collect()
     }
 
+    fn save_index(&self, py: Python, url: OsString) -> PyResult<()> {
+        let dataset = self.0.clone();
+        interruptible(py, move |stop| dataset.save_index(&url, stop))?.map_err(errors::from_dataset)
+    }
+}
+
+/// One or more parts of an Arrow table.
+#[pyclass(frozen, module = "forebay._native")]
+pub(crate) struct Table(pub Vec<RecordBatch>);
+
+#[pymethods]
+impl Table {
     /// Arrow's PyCapsule interface, which lets a producer ignore the requested schema.
     #[pyo3(signature = (requested_schema=None))]
     fn __arrow_c_stream__<'py>(
@@ -73,8 +129,8 @@ impl Dataset {
         requested_schema: Option<Bound<PyAny>>,
     ) -> PyResult<Bound<'py, PyCapsule>> {
         drop(requested_schema);
-        let table = self.0.table();
-        let reader = RecordBatchIterator::new([Ok(table.clone())], table.schema());
+        let reader =
+            RecordBatchIterator::new(self.0.clone().into_iter().map(Ok), self.0[0].schema());
         PyCapsule::new_with_value(
             py,
             FFI_ArrowArrayStream::new(Box::new(reader)),

@@ -4,16 +4,14 @@ mod arrays;
 mod callback;
 mod dataset;
 mod errors;
+mod fields;
 mod loader;
 mod transform;
+mod wait;
 
 use std::ffi::OsString;
-use std::time::Duration;
 
 use pyo3::prelude::*;
-
-/// How long a wait goes without looking for Ctrl-C.
-const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
 
 #[pyfunction]
 fn run_command(py: Python, arguments: Vec<OsString>, python: OsString) -> u8 {
@@ -25,8 +23,8 @@ mod _native {
     #[pymodule_export]
     use super::{
         callback::{forget_callbacks, sample_seed, stop_callbacks},
-        dataset::Dataset,
-        errors::{DatasetError, ForebayError, SampleError},
+        dataset::{Dataset, Table},
+        errors::{DatasetError, ForebayError, SampleError, StoreError},
         loader::{Epoch, Loader},
         run_command,
         transform::Transform,

@@ -3,21 +3,23 @@
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use forebay_loader::{Batch, CacheMode, Foreign, Images, Next, Options, Step};
-use numpy::PyArray1;
+use forebay_loader::{Batch, CacheMode, Next, Options, Step, Wanted};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList};
+use pyo3::types::PyDict;
 
 use crate::callback::PythonSteps;
 use crate::dataset::Dataset;
+use crate::errors;
+use crate::fields::{Field, values};
 use crate::transform::Transform;
-use crate::{SIGNAL_INTERVAL, arrays, errors};
+use crate::wait::{SIGNAL_INTERVAL, interruptible};
 
 #[pyclass(module = "forebay._native")]
 pub(crate) struct Loader {
     loader: forebay_loader::Loader,
     dataset: forebay_dataset::Dataset,
-    fields: Vec<String>,
+    fields: Vec<Field>,
+    fetched_before: u64,
 }
 
 #[pymethods]
@@ -26,6 +28,7 @@ impl Loader {
     #[pyo3(signature = (
         dataset, steps, fields, *, batch_size, shuffle, seed, drop_last, threads, prefetch,
         skip_bad_samples, fast_decode, decoded_cache, apply_exif, channels_last, local_ranks,
+        masks, crowds,
     ))]
     #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
     fn new(
@@ -45,7 +48,11 @@ impl Loader {
         apply_exif: bool,
         channels_last: bool,
         local_ranks: NonZeroUsize,
+        masks: bool,
+        crowds: bool,
     ) -> PyResult<Self> {
+        let mut wanted = Wanted { masks, crowds, ..Wanted::default() };
+        let fields = fields.iter().map(|name| Field::new(name, &dataset.0, &mut wanted)).collect();
         let options = Options {
             batch_size,
             shuffle,
@@ -62,7 +69,7 @@ impl Loader {
             },
             apply_exif,
             channels_last,
-            with_images: fields.iter().any(|field| field == "image"),
+            wanted,
             local_ranks,
         };
         let step = |step: Bound<PyAny>| match step.cast::<Transform>() {
@@ -70,12 +77,21 @@ impl Loader {
             Err(_) => Step::Call(Box::new(PythonSteps(step.unbind()))),
         };
         let (dataset, steps) = (dataset.0.clone(), steps.into_iter().map(step).collect());
-        let loader = py.detach(|| forebay_loader::Loader::new(dataset.clone(), steps, options));
+        let (its_dataset, fetched_before) = (dataset.clone(), dataset.source().bytes_fetched());
+        let loader = interruptible(py, move |stop| {
+            forebay_loader::Loader::new(its_dataset, steps, options, stop)
+        })?;
         Ok(Self {
             loader: loader.map_err(|error| errors::from_loader(py, error))?,
             dataset,
             fields,
+            fetched_before,
         })
+    }
+
+    #[getter]
+    fn field_kinds(&self) -> Vec<&'static str> {
+        self.fields.iter().map(Field::kind).collect()
     }
 
     fn __len__(&self) -> usize {
@@ -94,6 +110,7 @@ impl Loader {
             ("batches", stats.batches),
             ("skipped", stats.skipped),
             ("bytes_read", stats.bytes_read),
+            ("bytes_fetched", self.dataset.source().bytes_fetched() - self.fetched_before),
             ("threads", self.loader.threads() as u64),
             ("cache_hits", stats.cache_hits),
             ("cache_bytes", cache.bytes as u64),
@@ -122,7 +139,7 @@ type Delivery<'py> = (Vec<Bound<'py, PyAny>>, Vec<(usize, String)>);
 pub(crate) struct Epoch {
     epoch: forebay_loader::Epoch,
     dataset: forebay_dataset::Dataset,
-    fields: Vec<String>,
+    fields: Vec<Field>,
 }
 
 #[pymethods]
@@ -151,17 +168,7 @@ impl Epoch {
         if batch.rows.is_empty() {
             return Ok((Vec::new(), skipped));
         }
-        let images = images(py, batch.images)?;
-        let value = |field: &String| match field.as_str() {
-            "image" => Ok(images.clone()),
-            "label" => Ok(PyArray1::from_slice(py, &batch.labels).into_any()),
-            "row" => Ok(PyArray1::from_slice(py, &batch.rows).into_any()),
-            _ => {
-                let keys = batch.rows.iter().map(|&row| self.dataset.key(row as usize));
-                PyList::new(py, keys).map(Bound::into_any)
-            }
-        };
-        Ok((self.fields.iter().map(value).collect::<PyResult<_>>()?, skipped))
+        Ok((values(py, &self.fields, &self.dataset, batch)?, skipped))
     }
 }
 
@@ -170,18 +177,4 @@ impl Drop for Epoch {
         // Closing waits for callbacks, which need the GIL.
         Python::try_attach(|py| self.close(py));
     }
-}
-
-fn images(py: Python, images: Images) -> PyResult<Bound<PyAny>> {
-    let object = |foreign: Foreign| {
-        foreign.downcast::<Py<PyAny>>().expect("our callbacks return nothing else").into_bound(py)
-    };
-    let list: Vec<_> = match images {
-        Images::Stacked(stack) => return arrays::to_array(py, stack, true),
-        Images::Mixed(stacks) => {
-            stacks.into_iter().map(|it| arrays::to_array(py, it, false)).collect::<PyResult<_>>()?
-        }
-        Images::Foreign(objects) => objects.into_iter().map(object).collect(),
-    };
-    PyList::new(py, list).map(Bound::into_any)
 }

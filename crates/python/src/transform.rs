@@ -1,6 +1,8 @@
 //! Builds native transforms from checked arguments. Sizes are (height, width), as in torchvision.
 
-use forebay_image::{self as image, Dtype, Erasure, Filter, Padding, PaddingMode, ResizeTo, Size};
+use forebay_image::{
+    self as image, BoxLimits, Dtype, Erasure, Filter, Padding, PaddingMode, ResizeTo, Size,
+};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -73,6 +75,22 @@ impl Transform {
             ratio: ratio.0..=ratio.1,
             filter: filter(interpolation, antialias)?,
         }))
+    }
+
+    #[staticmethod]
+    fn box_safe_crop(
+        to: Pair<usize>,
+        erosion: f64,
+        interpolation: &str,
+        antialias: bool,
+    ) -> PyResult<Self> {
+        let filter = filter(interpolation, antialias)?;
+        Ok(Self(image::Transform::RandomSizedBBoxSafeCrop { size: size(to), erosion, filter }))
+    }
+
+    #[staticmethod]
+    fn sanitize_boxes(side: f32, area: f32, visibility: f32) -> Self {
+        Self(image::Transform::SanitizeBoundingBoxes(BoxLimits { side, area, visibility }))
     }
 
     #[staticmethod]

@@ -7,6 +7,7 @@ use arena::Arena;
 use budget::{RankMemory, Reservation};
 use forebay_dataset::Dataset;
 use forebay_image::{Size, View};
+use forebay_store::Stop;
 
 use crate::{Error, Options, Survey};
 
@@ -42,18 +43,20 @@ pub(crate) struct DecodedCache {
 }
 
 impl DecodedCache {
-    pub fn plan(dataset: &Dataset, options: &Options) -> Result<Self, Error> {
+    pub fn plan(dataset: &Dataset, options: &Options, stop: &Stop) -> Result<Self, Error> {
         let insists = options.decoded_cache == CacheMode::On;
         if insists && options.fast_decode {
             let cause = "decoded_cache=True keeps exact pixels, so it rules out decode=\"fast\"";
             return Err(Error::Invalid(cause.into()));
         }
-        let is_useful = options.with_images && !options.fast_decode && !dataset.is_empty();
+        let is_useful =
+            options.wanted.needs_images() && !options.fast_decode && !dataset.is_empty();
         if options.decoded_cache == CacheMode::Off || !is_useful {
             return Ok(Self::default());
         }
-        let needed =
-            Survey::of(dataset).decoded_bytes().saturating_add(dataset.len() * Arena::OVERHEAD);
+        let needed = Survey::of(dataset, stop)?
+            .decoded_bytes()
+            .saturating_add(dataset.len() * Arena::OVERHEAD);
         let memory = RankMemory::measure(options.local_ranks.get());
         let allowed = if insists { memory.utmost_share() } else { memory.automatic_share() };
         if needed <= allowed {
