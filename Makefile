@@ -11,7 +11,7 @@ export PATH := $(VENV)/bin:$(PATH)
 demo: build
 	python examples/demo.py
 
-test: lint
+test: lint .venv/bin/minio .venv/bin/azurite-blob
 	cargo test --workspace --locked
 	pytest
 
@@ -29,7 +29,7 @@ format: .venv/test.done
 	ruff format
 
 # For example: make bench ARGS="--photos ~/imagenet/val"
-bench: build .venv/ffcv.done
+bench: build .venv/ffcv.done .venv/bin/minio
 	forebay bench $(ARGS)
 
 # libjpeg-turbo needs cmake, and nasm for its SIMD code.
@@ -45,6 +45,16 @@ build: .venv/demo.done
 .venv/%.done: pyproject.toml | .venv/bin/uv
 	uv pip install --quiet --group $*
 	touch $@
+
+.venv/bin/minio: | .venv/bin/uv
+	scripts/install-conda-package minio-server .venv/minio
+	ln -sf ../minio/bin/minio $@
+
+# The last release that runs on Debian's Node.js.
+.venv/bin/azurite-blob: | .venv/bin/uv
+	command -v npm >/dev/null || scripts/install-packages npm
+	npm install --prefix .venv/azurite --silent --no-audit --no-fund --ignore-scripts azurite@3.35.0
+	ln -sf ../azurite/node_modules/.bin/azurite-blob $@
 
 .venv/ffcv.done: .venv/bench.done
 	scripts/install-packages libopencv-dev libturbojpeg0-dev pkg-config

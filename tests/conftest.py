@@ -7,6 +7,8 @@ import pytest
 import forebay
 from images import encode, photo, write
 
+pytest_plugins = ["stores"]
+
 
 @pytest.fixture(scope="session")
 def photos_folder(tmp_path_factory):

@@ -18,7 +18,7 @@ def test_info(photos_folder):
     assert "samples   30" in forebay("info", photos_folder).stdout
     report = json.loads(forebay("info", photos_folder, "--json").stdout)
     assert report["bytes"] == sum(path.stat().st_size for path in photos_folder.rglob("*.jpg"))
-    assert report["classes"] == [{"name": f"class{n}", "samples": 10} for n in range(3)]
+    assert report["classes"] == [{"label": n, "name": f"class{n}", "samples": 10} for n in range(3)]
     assert report["survey"]["formats"] == {"JPEG": 30}
     assert report["survey"]["sizes"][0] == [50, 48]
 

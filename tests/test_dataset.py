@@ -118,7 +118,7 @@ def test_a_flat_folder_has_no_labels(tmp_path):
     dataset = forebay.Dataset(folder(tmp_path, "1.jpg", "2.jpg"))
     (images,) = next(iter(forebay.Loader(dataset, 2)))
     assert (dataset.classes, images.shape) == ([], (2, 3, 8, 8))
-    with pytest.raises(ValueError, match="'image', 'row', 'key', not 'label'"):
+    with pytest.raises(ValueError, match="'image', 'row', 'key', 'size', not 'label'"):
         forebay.Loader(dataset, 2, fields=["label"])
 
 
@@ -142,9 +142,7 @@ def test_what_is_no_dataset_gets_the_reason(tmp_path):
     with pytest.raises(forebay.DatasetError, match=r"no file that ends in \.jpg"):
         forebay.Dataset(tmp_path)
     with pytest.raises(forebay.DatasetError, match="it is a file"):
-        forebay.Dataset(tmp_path / "a/notes.txt")
-    with pytest.raises(forebay.DatasetError, match="only local folders"):
-        forebay.Dataset("s3://bucket/train")
+        forebay.Dataset(folder(tmp_path, "a/1.jpg") / "a/1.jpg")
 
 
 def test_a_relative_path_survives_a_change_of_directory(tmp_path, monkeypatch):

@@ -157,7 +157,7 @@ def test_stats_count_the_work_where_it_was_done(photos):
         ({"output": "jax"}, "output must be one of"),
         ({"decoded_cache": "yes"}, "decoded_cache must be one of"),
         ({"decoded_cache": True, "decode": "fast"}, "rules out"),
-        ({"fields": ["img"]}, "'image', 'label', 'row', 'key', not 'img'"),
+        ({"fields": ["img"]}, "'image', 'row', .*'class_name', not 'img'"),
         ({"fields": "image"}, "fields must be a list"),
         ({"dataset": "/data"}, "must be a forebay.Dataset"),
     ],

@@ -36,7 +36,7 @@ def test_read_fork_and_read_again(run_script, extra):
             del kept
             assert (digest(batches), digest(loader)) == (rest, next_epoch)
             if child == 0:
-                assert len(forebay.Dataset(photos._native.root)) == 30
+                assert len(forebay.Dataset(photos._native.url)) == 30
                 sys.exit(0)
             assert os.waitpid(child, 0)[1] == 0
         print("done")

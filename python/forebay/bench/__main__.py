@@ -9,11 +9,17 @@ import tempfile
 from pathlib import Path
 
 import forebay
-from forebay.bench import agreement, listing, matrix, memory
+from forebay.bench import agreement, listing, matrix, memory, scale
 from forebay.bench.peers import PEERS
 from forebay.bench.workloads import Data
 
-SUITES = {"loader": matrix, "index": listing, "memory": memory, "agreement": agreement}
+SUITES = {
+    "loader": matrix,
+    "index": listing,
+    "memory": memory,
+    "scale": scale,
+    "agreement": agreement,
+}
 
 
 def parse() -> argparse.Namespace:
@@ -34,6 +40,12 @@ def parse() -> argparse.Namespace:
         type=Path,
         metavar="DIR",
         help="CIFAR-10 as an image folder (default: stand-ins)",
+    )
+    add(
+        "--coco",
+        type=Path,
+        metavar="DIR",
+        help="holds val2017 and annotations (default: stand-ins)",
     )
     add(
         "--rows",
@@ -65,7 +77,7 @@ def main() -> None:
         work_dir = arguments.work_dir or Path(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="forebay-bench-"))
         )
-        real = {"photos": arguments.photos, "cifar10": arguments.cifar10}
+        real = {"photos": arguments.photos, "cifar10": arguments.cifar10, "coco": arguments.coco}
         results = []
         for result in suite.run(Data(work_dir, real, arguments.scale), arguments):
             results.append(result)

@@ -6,7 +6,8 @@ from collections import Counter
 from multiprocessing.connection import Connection
 from typing import Self
 
-from forebay.bench.peers import OPENERS, Batches, Case
+from forebay.bench.case import Batches, Case
+from forebay.bench.peers import OPENERS
 
 
 class Contender:
@@ -40,21 +41,25 @@ class Contender:
 
 
 def _serve(name: str, case: Case, connection: Connection) -> None:
-    batches = OPENERS[name](case)
+    kept = None if case.is_cold else OPENERS[name](case)
     while True:
         try:
             connection.recv()
         except EOFError:
             return
-        connection.send(_time_epoch(batches, case.workload.side))
+        start = time.perf_counter()
+        batches = OPENERS[name](case) if kept is None else kept
+        labels = _epoch(batches, case.workload.side)
+        seconds = time.perf_counter() - start
+        del batches
+        connection.send((seconds, Counter(labels)))
 
 
-def _time_epoch(batches: Batches, side: int) -> tuple[float, Counter[int]]:
+def _epoch(batches: Batches, side: int) -> list[int]:
+    """The labels, or the image ids of targets."""
     seen: list[int] = []
-    start = time.perf_counter()
     for images, labels in batches:  # noqa: B007
-        seen += labels.tolist()
-    seconds = time.perf_counter() - start
+        seen += [it["image_id"] for it in labels] if type(labels) is list else labels.tolist()
     if images.shape != (len(labels), 3, side, side) or str(images.dtype) != "torch.float32":
         raise ValueError(f"the last batch is {images.dtype} of shape {images.shape}")
-    return seconds, Counter(seen)
+    return seen

@@ -10,12 +10,18 @@ from pathlib import Path
 from typing import Any
 
 import forebay
+from forebay.bench.node import Node, node
 from forebay.bench.workloads import Data
 
 FILES = 1_000_000
 
 
 def run(data: Data, arguments: Namespace) -> Iterator[dict[str, Any]]:
+    with node(data) as here:
+        yield from _run(data, here, arguments.repeats)
+
+
+def _run(data: Data, here: Node, repeats: int) -> Iterator[dict[str, Any]]:
     files = data.count(FILES)
     for folders in (1000, 1):
         root = data.prepared(f"index-{files}-{folders}", functools.partial(_touch, files, folders))
@@ -24,9 +30,10 @@ def run(data: Data, arguments: Namespace) -> Iterator[dict[str, Any]]:
             "forebay": functools.partial(forebay.Dataset, root),
             "find": functools.partial(subprocess.run, find, stdout=subprocess.DEVNULL, check=True),
         }
-        rounds = [
-            {name: _time(job) for name, job in jobs.items()} for _ in range(1 + arguments.repeats)
-        ]
+        rounds = []
+        for _ in range(1 + repeats):
+            here.empty_cache()
+            rounds.append({name: _time(job) for name, job in jobs.items()})
         seconds = {name: statistics.median(times[name] for times in rounds[1:]) for name in jobs}
         yield {"files": len(forebay.Dataset(root)), "folders": folders, "seconds": seconds}
 

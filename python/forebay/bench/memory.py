@@ -19,11 +19,11 @@ def run(data: Data, arguments: Namespace) -> Iterator[dict[str, Any]]:
     folder, samples = data.folder(PHOTOS), data.count(PHOTOS.samples)
     for step, prefetch in ((4, 3), (1, 3), (4, 8)):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh_process:
-            megabytes = fresh_process.submit(_measure, folder, step, prefetch).result()
+            peaks = fresh_process.submit(_measure, folder, step, prefetch).result()
         yield {
             "samples": len(range(0, samples, step)),
             "prefetch": prefetch,
-            "peak_megabytes": megabytes,
+            "peak_megabytes": peaks,
         }
 
 
@@ -39,17 +39,17 @@ def _measure(folder: Path, step: int, prefetch: int) -> list[float]:
         output="numpy",
         prefetch=prefetch,
     )
-    before, peaks = _megabytes("VmRSS"), []
+    before, peaks = megabytes("VmRSS"), []
     for _ in range(EPOCHS):
         for number, _batch in enumerate(loader):
             if number == 1:
                 # A slow step, so that the window fills.
                 time.sleep(0.5)
-        peaks.append(_megabytes("VmHWM") - before)
+        peaks.append(megabytes("VmHWM") - before)
     return peaks
 
 
-def _megabytes(field: str) -> float:
+def megabytes(field: str) -> float:
     status = Path("/proc/self/status").read_text()
     return int(status.split(f"{field}:")[1].split()[0]) * 1024 / 1e6
 

@@ -1,65 +1,35 @@
 """Each contender in the fastest set-up that we found for it, on all cores."""
 
 import functools
-import os
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import forebay
-from forebay.bench.workloads import Workload
+from forebay.bench import torch_peers
+from forebay.bench.case import Batches, Case, cores
+from forebay.bench.workloads import EROSION
 
-PEERS = {"pytorch": "torchvision", "dali": "nvidia.dali", "ffcv": "ffcv"}
-"""Each peer, and the module that it needs."""
-
-Batches = Iterable[tuple[Any, Any]]
-
-
-@dataclass(frozen=True)
-class Case:
-    workload: Workload
-    source: Path
-    batch_size: int
-    decoded: bool
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+PEERS = {
+    "pytorch": ("torchvision", "albumentations", "pycocotools"),
+    "dali": ("nvidia.dali",),
+    "ffcv": ("ffcv",),
+    "webdataset": ("torchvision", "webdataset"),
+    "s3torchconnector": ("torchvision", "s3torchconnector"),
+}
+"""Each peer, and the modules that it needs."""
 
 
 def open_forebay(case: Case) -> Batches:
+    dataset = forebay.Dataset(case.source)
     return forebay.Loader(
-        forebay.Dataset(case.source),
+        dataset.filter(case.condition) if case.condition else dataset,
         case.batch_size,
         shuffle=True,
         transform=case.workload.transform(),
         decoded_cache=case.decoded,
-    )
-
-
-def open_pytorch(case: Case) -> Batches:
-    """torchvision's own decoder and uint8 transforms, which are faster than going through PIL."""
-    import torch
-    from torchvision import datasets, io
-    from torchvision.transforms import v2
-
-    workload = case.workload
-    steps = [v2.RandomResizedCrop(workload.side)] if workload.crops else []
-    steps += [v2.RandomHorizontalFlip(), v2.ToDtype(torch.float32, scale=True)]
-    steps.append(v2.Normalize(workload.mean, workload.std, inplace=True))
-    dataset = datasets.ImageFolder(
-        case.source, v2.Compose(steps), loader=lambda path: io.decode_image(path, mode="RGB")
-    )
-    return torch.utils.data.DataLoader(
-        dataset,
-        case.batch_size,
-        shuffle=True,
-        num_workers=cores(),
-        persistent_workers=True,
-        multiprocessing_context="fork",
     )
 
 
@@ -72,26 +42,31 @@ class DaliEpochs:
         workload = case.workload
         self._batch_size = case.batch_size
         self._pipeline = Pipeline(case.batch_size, num_threads=cores(), device_id=None, seed=0)
+        reading: dict[str, Any] = {
+            "shuffle_after_epoch": True,
+            "pad_last_batch": True,
+            "dont_use_mmap": True,
+            "name": "reader",
+        }
         with self._pipeline:
-            files, labels = fn.readers.file(
-                file_root=str(case.source),
-                shuffle_after_epoch=True,
-                pad_last_batch=True,
-                dont_use_mmap=True,
-                name="reader",
-            )
-            if workload.crops:
-                images = fn.decoders.image_random_crop(
-                    files,
-                    random_area=[0.08, 1.0],
-                    random_aspect_ratio=[3 / 4, 4 / 3],
-                    num_attempts=10,
+            if workload.has_boxes:
+                images, labels = _dali_safe_crops(case.source, reading)
+            else:
+                files, labels = fn.readers.file(file_root=case.source, **reading)
+                crop: dict[str, Any] = {
+                    "random_area": [0.08, 1.0],
+                    "random_aspect_ratio": [3 / 4, 4 / 3],
+                    "num_attempts": 10,
+                }
+                images = (
+                    fn.decoders.image_random_crop(files, **crop)
+                    if workload.crops
+                    else fn.decoders.image(files)
                 )
+            if workload.crops:
                 images = fn.resize(
                     images, size=[workload.side] * 2, interp_type=types.INTERP_LINEAR
                 )
-            else:
-                images = fn.decoders.image(files)
             images = fn.crop_mirror_normalize(
                 images,
                 dtype=types.FLOAT,
@@ -110,6 +85,30 @@ class DaliEpochs:
         for left in range(samples, 0, -self._batch_size):
             images, labels = (from_dlpack(output.as_tensor()) for output in self._pipeline.run())
             yield images[:left], labels[:left, 0]
+
+
+def _dali_safe_crops(instances: str, reading: dict[str, Any]) -> tuple[Any, Any]:
+    """DALI has no such crop, so arithmetic makes one. It is spared moving the boxes."""
+    from nvidia.dali import fn, math
+
+    outputs: Any = fn.readers.coco(
+        file_root=str(Path(instances).parent),
+        annotations_file=instances,
+        ratio=True,
+        ltrb=True,
+        image_ids=True,
+        include_iscrowd=False,
+        **reading,
+    )
+    files, boxes, _, image_ids = outputs
+    # Without boxes, these are the greatest and the least float.
+    start = math.clamp(fn.reductions.min(boxes, axes=0)[:2], 0.0, 1.0)
+    end = math.clamp(fn.reductions.max(boxes, axes=0)[2:], 0.0, 1.0)
+    start, end = math.min(start, end), math.max(start, end)
+    margin = (end - start) * (EROSION / 2)
+    start = (start + margin) * fn.random.uniform(range=(0, 1), shape=2)
+    end = 1 - (1 - end + margin) * fn.random.uniform(range=(0, 1), shape=2)
+    return fn.decoders.image_slice(files, start, end - start), image_ids
 
 
 def write_ffcv(folder: Path, decoded: bool, to: Path) -> None:
@@ -139,7 +138,7 @@ def open_ffcv(case: Case, workers: int | None = None) -> Batches:
     )
     to_torch = [transforms.ToTensor(), transforms.ToTorchImage()]
     loader: Batches = Loader(
-        str(case.source / "data.beton"),
+        f"{case.source}/data.beton",
         case.batch_size,
         num_workers=workers or cores(),
         order=OrderOption.RANDOM,
@@ -155,7 +154,11 @@ def open_ffcv(case: Case, workers: int | None = None) -> Batches:
 
 OPENERS: dict[str, Callable[[Case], Batches]] = {
     "forebay": open_forebay,
-    "pytorch": open_pytorch,
+    "local": open_forebay,
+    "unfiltered": open_forebay,
+    "pytorch": torch_peers.open_pytorch,
+    "webdataset": torch_peers.open_webdataset,
+    "s3torchconnector": torch_peers.open_s3torchconnector,
     "dali": DaliEpochs,
     "ffcv": open_ffcv,
     # On thumbnails, handing work to its threads can cost FFCV more than they gain.

@@ -1,0 +1,62 @@
+"""What contenders find around them: a node cache of their own, and a distant S3 server."""
+
+import contextlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from forebay.bench import servers
+from forebay.bench.workloads import Data
+
+LATENCY = 0.02
+
+
+class Node:
+    """It acts through this process's variables, which contenders inherit."""
+
+    def __init__(self, data: Data, stack: contextlib.ExitStack) -> None:
+        self._data, self._stack = data, stack
+        self._s3: servers.S3 | None = None
+        self._relay: servers.DelayRelay | None = None
+        data.work_dir.mkdir(parents=True, exist_ok=True)
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=data.work_dir))).absolute()
+        self._cache = home / "cache"
+        (home / "forebay.toml").write_text(
+            f"[tiers]\ncache.path = {json.dumps(self._cache.name)}\n"
+        )
+        os.environ["FOREBAY_CONFIG"] = str(home / "forebay.toml")
+        os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
+
+    def serve(self, folder: Path) -> str:
+        """The URL of a copy of the folder."""
+        if self._s3 is None:
+            for name in [name for name in os.environ if name.startswith("AWS_")]:
+                del os.environ[name]
+            self._s3 = self._stack.enter_context(
+                servers.minio(self._data.work_dir.absolute() / "minio")
+            )
+            self._relay = self._stack.enter_context(
+                contextlib.closing(servers.DelayRelay(self._s3.port, LATENCY))
+            )
+            os.environ.update(self._s3.variables(self._relay.port))
+        s3 = self._s3
+        self._data.prepared(f"{folder.name}-uploaded", lambda _: s3.upload(folder, folder.name))
+        return f"s3://{folder.name}"
+
+    @property
+    def bytes_served(self) -> int:
+        return self._relay.bytes_served if self._relay else 0
+
+    def empty_cache(self) -> None:
+        shutil.rmtree(self._cache, ignore_errors=True)
+        # So that no contender pays for writing out what another has left in memory.
+        os.sync()
+
+
+@contextlib.contextmanager
+def node(data: Data) -> Iterator[Node]:
+    with contextlib.ExitStack() as stack:
+        yield Node(data, stack)

@@ -1,0 +1,135 @@
+"""The peers that run in DataLoader's worker processes."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from forebay.bench.case import Batches, Case, cores
+from forebay.bench.workloads import EROSION, LEAST_AREA, LEAST_VISIBILITY, Workload
+
+
+def _transform(workload: Workload) -> Callable[[Any], Any]:
+    """torchvision's uint8 transforms, which with its own decoder are faster than PIL."""
+    import torch
+    from torchvision.transforms import v2
+
+    steps = [v2.RandomResizedCrop(workload.side)] if workload.crops else []
+    steps += [v2.RandomHorizontalFlip(), v2.ToDtype(torch.float32, scale=True)]
+    transform: Callable[[Any], Any] = v2.Compose(
+        [*steps, v2.Normalize(workload.mean, workload.std, inplace=True)]
+    )
+    return transform
+
+
+def _decode(file: bytes) -> Any:
+    import torch
+    from torchvision import io
+
+    return io.decode_image(torch.frombuffer(bytearray(file), dtype=torch.uint8), mode="RGB")
+
+
+def _loader(dataset: Any, case: Case, workers: int, **options: Any) -> Batches:
+    from torch.utils.data import DataLoader, IterableDataset
+
+    options["shuffle"] = not isinstance(dataset, IterableDataset)
+    return DataLoader(
+        dataset,
+        case.batch_size,
+        num_workers=workers,
+        persistent_workers=True,
+        multiprocessing_context="fork",
+        **options,
+    )
+
+
+def open_pytorch(case: Case) -> Batches:
+    from torchvision import datasets, io
+
+    if case.workload.has_boxes:
+        return _open_coco(case)
+    dataset = datasets.ImageFolder(
+        case.source,
+        _transform(case.workload),
+        loader=lambda path: io.decode_image(path, mode="RGB"),
+    )
+    return _loader(dataset, case, cores())
+
+
+def _open_coco(case: Case) -> Batches:
+    """Albumentations on OpenCV's decoder, as the workload was published."""
+    import contextlib
+
+    import albumentations
+    import cv2
+    import torch
+    from pycocotools.coco import COCO
+
+    cv2.setNumThreads(0)
+    workload = case.workload
+    with contextlib.redirect_stdout(None):
+        coco = COCO(case.source)
+    transform = albumentations.Compose(
+        [
+            albumentations.RandomSizedBBoxSafeCrop(workload.side, workload.side, EROSION),
+            albumentations.HorizontalFlip(),
+            albumentations.Normalize(workload.mean, workload.std),
+            albumentations.ToTensorV2(),
+        ],
+        albumentations.BboxParams(
+            "coco", ["labels"], LEAST_AREA, LEAST_VISIBILITY, clip=True, filter_invalid_bboxes=True
+        ),
+    )
+
+    def load(image_id: int) -> tuple[Any, dict[str, Any]]:
+        path = Path(case.source).parent / coco.imgs[image_id]["file_name"]
+        objects = [it for it in coco.imgToAnns[image_id] if not it["iscrowd"]]
+        boxes, labels = ([it[key] for it in objects] for key in ("bbox", "category_id"))
+        done = transform(
+            image=cv2.imread(str(path), cv2.IMREAD_COLOR_RGB), bboxes=boxes, labels=labels
+        )
+        # Lists leave a worker much faster than small tensors do.
+        return done["image"], {
+            "boxes": done["bboxes"],
+            "labels": done["labels"],
+            "image_id": image_id,
+        }
+
+    def collate(image_ids: list[int]) -> tuple[Any, Any]:
+        images, targets = zip(*map(load, image_ids), strict=True)
+        return torch.stack(images), list(targets)
+
+    return _loader(list(coco.imgs), case, cores(), collate_fn=collate)
+
+
+def open_webdataset(case: Case) -> Batches:
+    import boto3
+    import webdataset
+
+    client, bucket = boto3.client("s3"), case.source.removeprefix("s3://")
+    keys = [it["Key"] for it in client.list_objects_v2(Bucket=bucket)["Contents"]]
+    urls = [
+        client.generate_presigned_url("get_object", {"Bucket": bucket, "Key": key}) for key in keys
+    ]
+    transform = _transform(case.workload)
+    shards = webdataset.WebDataset(urls, shardshuffle=len(urls), empty_check=False).shuffle(200)
+    return _loader(
+        shards.map(lambda it: (transform(_decode(it["jpg"])), int(it["cls"]))),
+        case,
+        int(os.environ.get("W", 1)) * cores(),
+    )
+
+
+def open_s3torchconnector(case: Case) -> Batches:
+    """Each worker waits for one file at a time, so it takes many."""
+    from s3torchconnector import S3ClientConfig, S3MapDataset
+
+    transform = _transform(case.workload)
+    dataset = S3MapDataset.from_prefix(
+        f"{case.source}/",
+        region=os.environ["AWS_REGION"],
+        endpoint=os.environ["AWS_ENDPOINT_URL"],
+        transform=lambda file: (transform(_decode(file.read())), int(file.key.split("/")[0])),
+        s3client_config=S3ClientConfig(force_path_style=True),
+    )
+    return _loader(dataset, case, int(os.environ.get("W", 8)) * cores())
