@@ -15,8 +15,8 @@ def tag(path):
 
 
 class Simulated(Server):
-    def __init__(self, root):
-        super().__init__()
+    def __init__(self, root, tls=None):
+        super().__init__(tls)
         self.root = root
         self.honours_conditions = self.honours_ranges = True
         self.requests = []

@@ -5,9 +5,8 @@ import pytest
 
 import forebay
 from images import encode, photo, write
-from sources import parquet, samples
+from sources import npy, parquet, samples
 
-# More than one chunk of the index.
 ROWS = 20_000
 
 
@@ -137,3 +136,18 @@ def test_select_takes_rows_from_other_engines(dataset):
         np.flatnonzero(index["width"].to_numpy() == 100),
     ):
         assert rows(dataset.select(chosen)) == expected
+
+
+def test_an_index_of_several_chunks(tmp_path):
+    numbers = np.arange(1_100_000, dtype=np.int32)
+    write(tmp_path, {"x.npy": npy(np.stack([numbers, numbers], 1)), "y.npy": npy(numbers % 7)})
+    chosen = forebay.Dataset(tmp_path).filter("row % 100000 = 5 AND label > 0")
+    chosen.save_index(tmp_path / "pinned")
+    expected = [it for it in range(5, len(numbers), 100_000) if it % 7]
+    for dataset in (chosen, forebay.Dataset(tmp_path / "pinned")):
+        arrays, keys, names = samples(dataset, ["array", "key", "class_name"])
+        assert [it[0] for it in arrays] == expected
+        assert (keys, names) == (
+            [f"x.npy#{it}" for it in expected],
+            [str(it % 7) for it in expected],
+        )

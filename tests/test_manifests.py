@@ -120,3 +120,24 @@ def test_the_index_follows_the_manifest_and_its_files(manifest, tmp_path):
     assert len(manifest(CLEAN + "img/c.jpg,dog,1\n")) == 4
     write(tmp_path, {"img/c.jpg": encode(photo(9, 5))})
     assert samples(forebay.Dataset(tmp_path / "list.csv"))[0][2].shape == (3, 5, 9)
+
+
+def test_thousands_beside_decimal_commas(manifest):
+    dataset = manifest("path;a;b\nimg/c.jpg;0,5;1.200\nimg/c.jpg;1.234,5;7\n")
+    assert samples(dataset, ["a", "b"]) == [[0.5, 1234.5], [1200, 7]]
+    assert samples(manifest("path;a\nimg/c.jpg;1.200\n"), ["a"]) == [[1.2]]
+
+
+def test_one_name_is_one_class_however_it_is_encoded(manifest):
+    rows = [{"path": "img/c.jpg", "label": it} for it in ("\u00e9", "e\u0301", " \u00e9 ", "a")]
+    text = "\n".join(map(json.dumps, rows))
+    assert samples(manifest(text, "a.jsonl"), ["label"]) == [[1, 1, 1, 0]]
+    assert samples(manifest(text, "a.jsonl", classes=["e\u0301", "a"]), ["label"]) == [[0, 0, 0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("labels", "doubt"), [("cat dog Cat.", "are two classes"), ("2 10 ?", "is no number")]
+)
+def test_likely_slips_among_labels_get_a_warning(manifest, labels, doubt):
+    with pytest.warns(UserWarning, match=doubt):
+        manifest("path,label\n" + "".join(f"img/c.jpg,{it}\n" for it in labels.split()))

@@ -1,9 +1,11 @@
 """Every kind of URL, and where credentials come from."""
 
 import json
+import ssl
 import sys
 
 import pytest
+import trustme
 from azure.storage.blob import ContainerClient
 
 import forebay
@@ -130,6 +132,17 @@ def test_a_web_server(simulated, expected):
     simulated.honours_ranges = False
     with pytest.raises(ValueError, match="does not serve byte ranges"):
         load(forebay.Dataset(f"{simulated.url}/web/pack", cache=False).select([1]))
+
+
+def test_https_needs_a_trusted_certificate(root, configure, tmp_path, monkeypatch):
+    configure("[network]\nretry_for = 0.1")
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
+    with Simulated(root, tls) as server:
+        assert "certificate" in command("check", f"{server.url}/web/pack", status=2)
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
+        assert command("check", f"{server.url}/web/pack") == {"samples": 12, "bad": []}
 
 
 def test_a_web_server_that_ignores_conditions_gives_no_mixed_bytes(tmp_path, configure):

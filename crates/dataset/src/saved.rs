@@ -20,7 +20,7 @@ use crate::error::{Fault, Outcome, refuse};
 use crate::formats::Build;
 use crate::formats::labels::labels;
 use crate::formats::parquet_file::ParquetFile;
-use crate::index::{CHUNK_ROWS, OBJECT, offset_column, size_column};
+use crate::index::{BATCH_ROWS, OBJECT, offset_column, size_column};
 use crate::{Dataset, Error, Format, Meta};
 
 const VERSION: u32 = 1;
@@ -82,7 +82,7 @@ impl SavedIndex {
                 let mut properties = WriterProperties::builder()
                     .set_compression(Compression::ZSTD(ZstdLevel::default()))
                     .set_statistics_enabled(EnabledStatistics::None)
-                    .set_max_row_group_row_count(Some(16 * CHUNK_ROWS))
+                    .set_max_row_group_row_count(Some(16 * BATCH_ROWS))
                     .set_column_dictionary_enabled("key".into(), false)
                     .set_key_value_metadata(Some(vec![KeyValue::new(
                         NOTE.into(),
@@ -96,8 +96,10 @@ impl SavedIndex {
                     properties =
                         properties.set_column_encoding(path, Encoding::DELTA_BINARY_PACKED);
                 }
-                let writer =
-                    ArrowWriter::try_new(Vec::new(), rows.schema(), Some(properties.build()));
+                // Arrow's readers look only at the schema's copy, and write that back.
+                let noted = HashMap::from([(NOTE.to_string(), self.note.clone())]);
+                let schema = Arc::new(rows.schema_ref().as_ref().clone().with_metadata(noted));
+                let writer = ArrowWriter::try_new(Vec::new(), schema, Some(properties.build()));
                 self.writer.insert(writer.map_err(unwritable)?)
             }
         };
@@ -151,7 +153,7 @@ impl Dataset {
         }
         let root = Some(index.root.to_string());
         let mut saved = SavedIndex::new(Meta { format: Format::Index, root, ..index.meta.clone() });
-        for rows in self.rows().collect::<Vec<_>>().chunks(CHUNK_ROWS) {
+        for rows in self.rows().collect::<Vec<_>>().chunks(BATCH_ROWS) {
             let (rows, objects) = (index.gather(rows, |_| true), &index.objects);
             let of_rows = |column: &dyn arrow_array::Array| {
                 take(column, &rows[OBJECT], None).map_err(unwritable)
@@ -202,6 +204,9 @@ pub(crate) fn build(build: &mut Build, file: &ParquetFile, header: Header) -> Ou
     }
     meta.names_files = meta.format == Format::Pack;
     if meta.names_files {
+        if let Some(file) = files.list.iter().find(|file| file.name.contains('/')) {
+            refuse!("its index names {}, which lies outside the pack", file.name);
+        }
         let shards: Vec<_> = files.list.iter().map(|it| build.found.root.join(&it.name)).collect();
         for ((shard, now), then) in
             shards.iter().zip(Location::stat_all(&shards, build.stop)?).zip(&mut files.list)

@@ -20,16 +20,17 @@ class Contender:
         self._process.start()
         theirs.close()
 
-    def epoch(self) -> float:
-        """Samples per second over one whole epoch, which must deliver the dataset's labels."""
+    def run(self, epochs: int) -> float:
+        """Samples per second over whole epochs, which must each deliver the right labels."""
         try:
-            self._connection.send(None)
-            seconds, labels = self._connection.recv()
+            self._connection.send(epochs)
+            seconds, seen = self._connection.recv()
         except (EOFError, ConnectionError):
             raise ChildProcessError(f"{self._name} failed; its own message is above") from None
-        if labels != self._labels:
-            raise ChildProcessError(f"{self._name} delivered {labels}, not {self._labels}")
-        return float(labels.total() / seconds)
+        for labels in seen:
+            if labels != self._labels:
+                raise ChildProcessError(f"{self._name} delivered {labels}, not {self._labels}")
+        return float(epochs * self._labels.total() / seconds)
 
     def __enter__(self) -> Self:
         return self
@@ -44,15 +45,15 @@ def _serve(name: str, case: Case, connection: Connection) -> None:
     kept = None if case.is_cold else OPENERS[name](case)
     while True:
         try:
-            connection.recv()
+            epochs = connection.recv()
         except EOFError:
             return
         start = time.perf_counter()
         batches = OPENERS[name](case) if kept is None else kept
-        labels = _epoch(batches, case.workload.side)
+        seen = [_epoch(batches, case.workload.side) for _ in range(epochs)]
         seconds = time.perf_counter() - start
         del batches
-        connection.send((seconds, Counter(labels)))
+        connection.send((seconds, list(map(Counter, seen))))
 
 
 def _epoch(batches: Batches, side: int) -> list[int]:

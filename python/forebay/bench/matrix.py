@@ -22,7 +22,7 @@ from forebay.bench.workloads import CIFAR10, COCO, PHOTOS, RANDOM, Data, Workloa
 @dataclass(frozen=True)
 class Row:
     workload: Workload
-    target: float
+    target: float | None
     rivals: tuple[str, ...]
     """Peers that do the same job, or Forebay itself as "local" or "unfiltered"."""
     form: Form = "files"
@@ -51,7 +51,8 @@ ROWS = {
     "filter-photos": Row(PHOTOS, 0.95, ("unfiltered",), filtered=True),
     "filter-cifar10": Row(CIFAR10, 0.95, ("unfiltered",), filtered=True),
     "filter-random": Row(RANDOM, 0.95, ("unfiltered",), filtered=True),
-    "filter-remote-pack": Row(PHOTOS, 0.95, ("unfiltered",), "pack", place="cold", filtered=True),
+    "filter-remote-pack": Row(PHOTOS, None, (), "pack", place="cold", filtered=True),
+    "remote-pack": Row(PHOTOS, None, (), "pack", place="cold"),
 }
 
 
@@ -88,7 +89,9 @@ def _run_row(
                 if row.place == "cold":
                     here.empty_cache()
                 before = here.bytes_served
-                runs[name].append(contender.epoch())
+                # As many samples as the unfiltered turn has, or noise would drown a few percent.
+                epochs = 10 if cases[name].condition and row.place == "local" else 1
+                runs[name].append(contender.run(epochs))
                 fetched[name] = here.bytes_served - before
     medians = {name: statistics.median(rates[1:]) for name, rates in runs.items()}
     rival = max(names[1:], key=medians.__getitem__, default=None)

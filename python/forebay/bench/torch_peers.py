@@ -1,6 +1,7 @@
 """The peers that run in DataLoader's worker processes."""
 
 import os
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,7 @@ def _decode(file: bytes) -> Any:
 def _loader(dataset: Any, case: Case, workers: int, **options: Any) -> Batches:
     from torch.utils.data import DataLoader, IterableDataset
 
+    warnings.filterwarnings("ignore", "This DataLoader will create")
     options["shuffle"] = not isinstance(dataset, IterableDataset)
     return DataLoader(
         dataset,
@@ -116,7 +118,7 @@ def open_webdataset(case: Case) -> Batches:
     return _loader(
         shards.map(lambda it: (transform(_decode(it["jpg"])), int(it["cls"]))),
         case,
-        int(os.environ.get("W", 1)) * cores(),
+        cores(),
     )
 
 
@@ -132,4 +134,4 @@ def open_s3torchconnector(case: Case) -> Batches:
         transform=lambda file: (transform(_decode(file.read())), int(file.key.split("/")[0])),
         s3client_config=S3ClientConfig(force_path_style=True),
     )
-    return _loader(dataset, case, int(os.environ.get("W", 8)) * cores())
+    return _loader(dataset, case, 8 * cores())

@@ -10,7 +10,7 @@ use npyz::{DType, NpyFile, NpyHeader, Order};
 use super::labels::labels;
 use super::{Build, read_text};
 use crate::error::{Outcome, refuse};
-use crate::index::{CHUNK_ROWS, Rows};
+use crate::index::{BATCH_ROWS, Rows};
 use crate::{ArrayType, Format, Meta, RawImage};
 
 const CIFAR_PIXELS: u64 = 3 * 32 * 32;
@@ -37,8 +37,8 @@ fn write_rows(
     let (mut rows, mut done) = (Rows::new(stored), 0);
     for &(file, records) in files {
         let (object, name) = (build.add_file(file, 0), build.found.name_of(file));
-        for start in (0..records.count).step_by(CHUNK_ROWS) {
-            let end = records.count.min(start + CHUNK_ROWS as u64);
+        for start in (0..records.count).step_by(BATCH_ROWS) {
+            let end = records.count.min(start + BATCH_ROWS as u64);
             for number in start..end {
                 let place = Some((records.first + number * records.stride, records.len));
                 rows.push(

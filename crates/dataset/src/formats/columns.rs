@@ -1,6 +1,6 @@
 //! Carries a table's own columns into the index, and finds the labels among them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
@@ -8,7 +8,7 @@ use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_cast::cast;
 use arrow_schema::{DataType, Schema};
 
-use super::labels::{MOST_CLASSES, labels};
+use super::labels::{MOST_CLASSES, doubts, labels};
 use crate::Meta;
 use crate::error::{Outcome, refuse};
 use crate::index::free_name;
@@ -81,12 +81,7 @@ impl Columns {
             this.replaced.extend(names.is_some().then_some(other));
         }
         let (labels, classes) = labels(&column, names, given)?;
-        let mut seen = HashMap::new();
-        let twins =
-            classes.iter().find_map(|name| Some((seen.insert(name.to_lowercase(), name)?, name)));
-        let twins = twins.filter(|(one, other)| one != other);
-        this.warnings
-            .extend(twins.map(|(one, other)| format!("{one:?} and {other:?} are two classes")));
+        this.warnings = doubts(&classes);
         this.replaced.push(label);
         Ok(Self { labels: Some(labels), classes, ..this })
     }

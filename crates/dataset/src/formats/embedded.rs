@@ -225,7 +225,7 @@ pub(super) fn build(build: &mut Build) -> Outcome<Meta> {
 }
 
 /// The column that is declared to hold classes, and their names.
-fn class_label(file: &ParquetFile) -> Option<(String, Vec<String>)> {
+pub(super) fn class_label(file: &ParquetFile) -> Option<(String, Vec<String>)> {
     let (features, schema) = (features(file), file.metadata.schema());
     let mut declared = schema
         .fields()

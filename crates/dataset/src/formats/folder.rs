@@ -11,7 +11,7 @@ use super::labels::Classes;
 use super::{Build, count_and_example};
 use crate::discover::{IMAGES, OTHER_IMAGES, SPLITS, has_extension};
 use crate::error::{Outcome, refuse};
-use crate::index::{CHUNK_ROWS, Rows};
+use crate::index::{BATCH_ROWS, Rows};
 use crate::{Format, Meta};
 
 pub(super) fn build(build: &mut Build) -> Outcome<Meta> {
@@ -45,7 +45,7 @@ pub(super) fn build(build: &mut Build) -> Outcome<Meta> {
             let object = build.writer.add_object(&name, file.size, &file.version, 0);
             rows.push(&name.to_string_lossy(), object, [Some((0, file.size))]);
             labels.push(label);
-            if labels.len() == CHUNK_ROWS {
+            if labels.len() == BATCH_ROWS {
                 build.writer.add_rows(finish(&mut rows, &mut labels))?;
             }
         }

@@ -1,13 +1,14 @@
 //! Turns a column of names or numbers into labels and classes.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float64Type, Int64Type};
-use arrow_array::{ArrayRef, Int64Array};
+use arrow_array::{ArrayRef, Int64Array, LargeStringArray};
 use arrow_cast::cast;
 use arrow_schema::DataType;
+use unicode_normalization::UnicodeNormalization;
 
 use crate::error::{Outcome, refuse};
 
@@ -53,15 +54,7 @@ pub(crate) fn labels(
     };
     let kind = column.data_type();
     if kind.is_string() {
-        let column = cast(column, &DataType::LargeUtf8)?;
-        let column = column.as_string::<i64>();
-        let found = || {
-            column.iter().flatten().collect::<BTreeSet<_>>().into_iter().map(String::from).collect()
-        };
-        let classes = Classes::new(given.map_or_else(found, Into::into), "in classes")?;
-        let labels =
-            column.iter().map(|name| name.map(|it| classes.label("its class", it)).transpose());
-        return Ok((Arc::new(labels.collect::<Outcome<Int64Array>>()?), classes.names));
+        return from_names(cast(column, &DataType::LargeUtf8)?.as_string(), given);
     }
     if !(kind.is_integer()
         || *kind == DataType::Boolean
@@ -99,4 +92,41 @@ pub(crate) fn labels(
             Ok((column.clone(), given.map_or_else(own, Into::into)))
         }
     }
+}
+
+/// Names that differ only in surrounding spaces, or in how an accent is encoded, are one class.
+fn from_names(
+    column: &LargeStringArray,
+    given: Option<&[String]>,
+) -> Outcome<(ArrayRef, Vec<String>)> {
+    let clean = |name: &str| name.trim().nfc().collect::<String>();
+    let spellings =
+        column.iter().flatten().filter(|it| !it.trim().is_empty()).collect::<HashSet<_>>();
+    let spellings = BTreeSet::from_iter(spellings);
+    let found =
+        || spellings.iter().map(|it| clean(it)).collect::<BTreeSet<_>>().into_iter().collect();
+    let names: Vec<String> = given.map_or_else(found, Into::into);
+    let classes = Classes::new(names.iter().map(|it| clean(it)).collect(), "in classes")?;
+    let labels = spellings.iter().map(|&it| Ok((it, classes.label("its class", &clean(it))?)));
+    let labels = labels.collect::<Outcome<HashMap<_, _>>>()?;
+    let column: Int64Array = column.iter().map(|name| labels.get(name?).copied()).collect();
+    Ok((Arc::new(column), names))
+}
+
+/// What looks like a slip of the hand among the names of classes.
+pub(super) fn doubts(classes: &[String]) -> Vec<String> {
+    let outline =
+        |name: &String| name.nfkc().collect::<String>().trim_end_matches('.').to_lowercase();
+    let mut seen = HashMap::new();
+    let twins = classes
+        .iter()
+        .find_map(|name| Some((seen.insert(outline(name), name).filter(|&it| it != name)?, name)));
+    let (numbers, words): (Vec<_>, Vec<_>) =
+        classes.iter().partition(|it| it.parse::<i64>().is_ok());
+    let stray = words.first().filter(|_| words.len() == 1 && numbers.len() > 1);
+    let twins = twins.map(|(one, other)| format!("{one:?} and {other:?} are two classes"));
+    let stray = stray.map(|it| {
+        format!("the label {it:?} is no number, so all labels are taken as names and numbered anew")
+    });
+    twins.into_iter().chain(stray).collect()
 }

@@ -13,7 +13,7 @@ use parquet::file::metadata::ParquetMetaDataReader;
 use parquet::file::reader::{ChunkReader, Length};
 
 use crate::error::{Outcome, refuse};
-use crate::index::CHUNK_ROWS;
+use crate::index::BATCH_ROWS;
 
 /// Most footers fit, which saves a request.
 const TAIL_BYTES: u64 = 16 << 10;
@@ -77,7 +77,7 @@ impl ParquetFile {
         let reader =
             ParquetRecordBatchReaderBuilder::new_with_metadata(span, self.metadata.clone())
                 .with_row_groups(vec![group])
-                .with_batch_size((BATCH_BYTES / row_bytes.max(1)).clamp(1, CHUNK_ROWS));
+                .with_batch_size((BATCH_BYTES / row_bytes.max(1)).clamp(1, BATCH_ROWS));
         Ok(reader.build()?.map(|batch| Ok(batch?)))
     }
 

@@ -23,7 +23,11 @@ pub use meta::{ArrayType, Format, Meta, RawImage};
 pub(crate) use write::IndexWriter;
 pub use write::Rows;
 
-pub(crate) const CHUNK_ROWS: usize = 1 << 14;
+/// The kernel maps megabytes at a time. Columns must be longer than that, or the keys, which an epoch
+/// never reads, become resident along with the rest.
+pub(crate) const CHUNK_ROWS: usize = 1 << 19;
+/// How many rows are handled at a time on their way into or out of an index.
+pub(crate) const BATCH_ROWS: usize = 1 << 14;
 pub(crate) const OBJECT: &str = "_object";
 
 pub(crate) fn offset_column(field: &str) -> String {

@@ -16,7 +16,7 @@ use super::labels::MOST_CLASSES;
 use super::named::{Named, clean_path};
 use super::{Build, count_and_example, read_text};
 use crate::error::{Outcome, refuse};
-use crate::index::{CHUNK_ROWS, Rows};
+use crate::index::{BATCH_ROWS, Rows};
 use crate::{Format, MASK_POLYGONS, MASK_RUNS, Meta};
 
 /// What torchvision calls the ids that have no category.
@@ -54,7 +54,7 @@ pub(super) fn build(build: &mut Build) -> Outcome<Meta> {
     nearby.extend(["", "../", "../images/"].map(|above| format!("{above}{split}")));
     let named = Named::find(build, describer, &paths, &nearby)?;
     let mut rows = Rows::new(&["image"]);
-    for (first, chunk) in (0..).step_by(CHUNK_ROWS).zip(entries.chunks(CHUNK_ROWS)) {
+    for (first, chunk) in (0..).step_by(BATCH_ROWS).zip(entries.chunks(BATCH_ROWS)) {
         (first..first + chunk.len())
             .for_each(|number| named.push(number, &paths[number], &mut rows));
         let mut columns = image_columns(chunk);

@@ -12,7 +12,7 @@ use super::PATH_COLUMNS;
 use crate::discover::{IMAGES, has_extension};
 use crate::error::{Outcome, refuse};
 use crate::formats::columns::plain_name;
-use crate::index::CHUNK_ROWS;
+use crate::index::BATCH_ROWS;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 /// A title and some notes may stand above the header.
@@ -108,21 +108,38 @@ pub(super) fn read(text: &str) -> Outcome<Vec<RecordBatch>> {
     }
 
     let mut columns: Vec<(String, ArrayRef, bool)> = Vec::new();
-    for (number, (title, mut cells)) in (1..).zip(header.iter().zip(cells)) {
-        let (name, cells) = (plain_name(title), cells.finish());
+    let cells: Vec<_> = cells.iter_mut().map(LargeStringBuilder::finish).collect();
+    // Spreadsheets separate by semicolons where the comma is the decimal mark.
+    let is_decimal =
+        |cell: &str| cell.contains(',') && with_decimal_point(cell).parse::<f64>().is_ok();
+    let has_decimal_comma = delimiter == b';' && cells.iter().flatten().flatten().any(is_decimal);
+    for (number, (title, cells)) in (1..).zip(header.iter().zip(cells)) {
+        let name = plain_name(title);
         if !name.is_empty() && columns.iter().any(|it| it.0 == name) {
             refuse!("its header has two columns called {title:?}");
         } else if !name.is_empty() || cells.null_count() < cells.len() {
             let name = if name.is_empty() { format!("column_{number}") } else { name };
-            columns.push((name, typed(cells, delimiter == b';'), true));
+            columns.push((name, typed(cells, has_decimal_comma), true));
         }
     }
     let table = RecordBatch::try_from_iter_with_nullable(columns)?;
-    let starts = (0..table.num_rows()).step_by(CHUNK_ROWS);
-    Ok(starts.map(|start| table.slice(start, CHUNK_ROWS.min(table.num_rows() - start))).collect())
+    let starts = (0..table.num_rows()).step_by(BATCH_ROWS);
+    Ok(starts.map(|start| table.slice(start, BATCH_ROWS.min(table.num_rows() - start))).collect())
 }
 
-/// Spreadsheets separate by semicolons where the comma is the decimal mark.
+/// Where the comma is the decimal mark, points and spaces set off thousands.
+fn with_decimal_point(cell: &str) -> String {
+    let (whole, fraction) = cell.split_once(',').unwrap_or((cell, "0"));
+    let groups = whole.split(|it: char| it == '.' || it.is_whitespace());
+    let is_grouped = !whole.trim_start_matches('-').starts_with('0')
+        && groups.clone().skip(1).all(|it| it.len() == 3);
+    if is_grouped {
+        format!("{}.{fraction}", groups.collect::<String>())
+    } else {
+        cell.replace(',', ".")
+    }
+}
+
 fn typed(cells: LargeStringArray, has_decimal_comma: bool) -> ArrayRef {
     fn parse<T, A: FromIterator<Option<T>> + Array + 'static>(
         cells: &LargeStringArray,
@@ -141,7 +158,7 @@ fn typed(cells: LargeStringArray, has_decimal_comma: bool) -> ArrayRef {
         digits < 20 && !(digits > 1 && cell.starts_with('0'))
     };
     let real = |cell: &str| match has_decimal_comma {
-        true => cell.replace(',', ".").parse().ok(),
+        true => with_decimal_point(cell).parse().ok(),
         false => cell.parse::<f64>().ok(),
     };
     parse::<_, Int64Array>(&cells, |cell| Some(cell).filter(is_number)?.parse::<i64>().ok())

@@ -52,7 +52,9 @@ pub(super) fn build(build: &mut Build) -> Outcome<Meta> {
     })?;
 
     let all: Vec<_> = tables.iter().flat_map(|table| &table.1).collect();
-    let mut columns = Columns::new(&all, None, build.classes)?;
+    let first = (format == Format::Parquet).then(|| ParquetFile::open(&build.found.files[0], stop));
+    let declared = first.transpose()?.as_ref().and_then(super::embedded::class_label);
+    let mut columns = Columns::new(&all, declared, build.classes)?;
     let (mut rows, mut warnings) = (Rows::new(&["image"]), std::mem::take(&mut columns.warnings));
     for (file, (paths, batches)) in build.found.files.iter().zip(&tables) {
         let stem = file.location.path().file_stem().unwrap_or_default().to_string_lossy();
