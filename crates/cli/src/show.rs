@@ -84,7 +84,7 @@ fn thumbnails(samples: Dataset) -> Result<Batch> {
         ..Options::default()
     };
     let next = Loader::new(samples, vec![Step::Native(resize)], options, &Stop::default())
-        .and_then(|mut loader| loader.start(0)?.next(Duration::MAX));
+        .and_then(|mut loader| loader.start(0, 0)?.next(Duration::MAX));
     match next.map_err(|error| anyhow::anyhow!("{error}"))? {
         Next::Batch(batch) => Ok(batch),
         Next::Pending | Next::End => unreachable!("there is one batch, and we wait for it"),

@@ -39,7 +39,16 @@ impl From<forebay_store::Error> for ReadError {
     }
 }
 
-type RowAt = dyn Fn(usize, usize) -> Option<usize> + Send + Sync;
+/// A row to read.
+#[derive(Clone, Copy)]
+pub struct Need {
+    /// Its number.
+    pub row: usize,
+    /// Whether the node cache should keep it.
+    pub keep: bool,
+}
+
+type RowAt = dyn Fn(usize, usize) -> Option<Need> + Send + Sync;
 
 struct Plan {
     dataset: Dataset,
@@ -56,10 +65,10 @@ impl Order for Plan {
 
     fn piece(&self, position: usize) -> Option<Planned> {
         let field = self.fields[position % self.fields.len()];
-        let row = (self.row_at)(position / self.fields.len(), field)?;
+        let Need { row, keep } = (self.row_at)(position / self.fields.len(), field)?;
         let piece =
             self.dataset.index().piece(row, field).filter(|it| it.len <= MAX_SAMPLE_BYTES)?;
-        Some(Planned { piece, rank: row })
+        Some(Planned { piece: Piece { keep, ..piece }, rank: row })
     }
 
     fn neighbours(&self, of: Planned, span: Range<u64>) -> Vec<Piece> {
@@ -95,16 +104,17 @@ pub struct SampleReader {
 
 impl Dataset {
     /// Prepares to read `fields` at each of `positions`. `row_at` gives the row at a position, or
-    /// none if that field of it will not be needed.
+    /// none if that field of it will not be needed. `keeps_all` says that every row is to be kept.
     pub fn feed(
         &self,
         fields: Vec<usize>,
         positions: Range<usize>,
-        row_at: impl Fn(usize, usize) -> Option<usize> + Send + Sync + 'static,
+        row_at: impl Fn(usize, usize) -> Option<Need> + Send + Sync + 'static,
+        keeps_all: bool,
         stop: &Stop,
     ) -> Feed {
         let (index, source) = (self.index(), &self.opened.source);
-        let wants_neighbours = source.cache().is_some_and(|cache| {
+        let wants_neighbours = source.cache().filter(|_| keeps_all).is_some_and(|cache| {
             let bytes: u64 = index.objects.sizes.values().iter().sum();
             bytes < TINY_SAMPLE_BYTES * index.len() as u64
                 && bytes <= cache.limit() / 2
@@ -120,6 +130,10 @@ impl Dataset {
         let prefetcher = (source.is_slow() && !index.meta.is_embedded)
             .then(|| Prefetcher::new(source.clone(), plan.clone(), PREFETCH_BYTES, stop));
         Feed { plan, prefetcher, stop: stop.clone() }
+    }
+
+    fn need(&self, sample: usize) -> Need {
+        Need { row: self.row(sample), keep: true }
     }
 
     /// Whether all stored fields of a row seem to be in the node cache.
@@ -144,8 +158,13 @@ impl Dataset {
         mut collect: impl FnMut(Vec<T>) -> Result<(), E>,
     ) -> Result<(), E> {
         let rows = self.clone();
-        let feed =
-            self.feed(fields, 0..self.len(), move |position, _| Some(rows.row(position)), stop);
+        let feed = self.feed(
+            fields,
+            0..self.len(),
+            move |position, _| Some(rows.need(position)),
+            true,
+            stop,
+        );
         let pool = thread_pool(0).expect("the process can start threads");
         let mut start = 0;
         while start < self.len() {
@@ -181,7 +200,7 @@ impl Fields<'_> {
         self.feed.read(
             self.reader,
             Some(self.position),
-            self.feed.plan.dataset.row(self.position),
+            self.feed.plan.dataset.need(self.position),
             nth,
         )
     }
@@ -191,7 +210,7 @@ impl Fields<'_> {
         self.feed.require(
             self.reader,
             Some(self.position),
-            self.feed.plan.dataset.row(self.position),
+            self.feed.plan.dataset.need(self.position),
             nth,
         )
     }
@@ -204,12 +223,13 @@ impl Feed {
         &self,
         reader: &'a mut SampleReader,
         position: Option<usize>,
-        row: usize,
+        need: Need,
         nth: usize,
     ) -> Result<Option<&'a [u8]>, ReadError> {
         let Plan { dataset, fields, .. } = &*self.plan;
         let index = dataset.index();
-        let Some(piece) = index.piece(row, fields[nth]) else { return Ok(None) };
+        let Some(piece) = index.piece(need.row, fields[nth]) else { return Ok(None) };
+        let piece = Piece { keep: need.keep, ..piece };
         if piece.len > MAX_SAMPLE_BYTES {
             return Err(ReadError::Sample(format!(
                 "it is larger than the limit of {MAX_SAMPLE_BYTES} bytes"
@@ -240,11 +260,11 @@ impl Feed {
         &self,
         reader: &'a mut SampleReader,
         position: Option<usize>,
-        row: usize,
+        need: Need,
         nth: usize,
     ) -> Result<&'a [u8], ReadError> {
         let name = &self.plan.dataset.meta().stored[self.plan.fields[nth]];
-        self.read(reader, position, row, nth)?
+        self.read(reader, position, need, nth)?
             .ok_or_else(|| ReadError::Sample(format!("it has no {name}")))
     }
 }

@@ -19,7 +19,7 @@ use arrow_array::{Array, ArrayRef, Int64Array, RecordBatch, UInt64Array};
 use arrow_schema::SchemaRef;
 pub use discover::{PACK_INDEX, SHARD_PREFIX, UNFINISHED_PACK};
 pub use error::Error;
-pub use feed::{Feed, Fields, ReadError, SampleReader};
+pub use feed::{Feed, Fields, Need, ReadError, SampleReader};
 use forebay_store::{Hold, Key, KeyHasher, Location, Source, Stores};
 pub use formats::coco::NO_CATEGORY;
 pub use index::{ArrayType, Format, Meta, RawImage, Rows};
@@ -102,6 +102,18 @@ impl Dataset {
             versions,
             self.selection.as_ref().map(|it| &it.values()[..]),
         ))
+    }
+
+    /// Depends on the keys and sizes of its samples and their order, and on nothing else.
+    pub fn fingerprint(&self) -> u64 {
+        if self.selection.is_none() {
+            return self.index().fingerprint;
+        }
+        let mut fingerprint = index::Fingerprint::default();
+        self.rows().for_each(|row| {
+            fingerprint.add(self.key(row), self.place(row, 0).map(|it| it.1 as u32))
+        });
+        fingerprint.finish()
     }
 
     /// The row of a sample.

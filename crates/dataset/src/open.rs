@@ -15,7 +15,7 @@ use crate::index::{Index, IndexWriter};
 use crate::{Dataset, Error, Format, Opened};
 
 /// Cached indexes are only for the code that wrote them. Raise the number when their content changes.
-const INDEXER: (&str, u32) = (env!("CARGO_PKG_VERSION"), 1);
+const INDEXER: (&str, u32) = (env!("CARGO_PKG_VERSION"), 2);
 
 /// What to open.
 #[derive(Clone, Debug, Default)]

@@ -51,6 +51,17 @@ impl Pass {
             .map(drop)
     }
 
+    /// The scales, the biases and the type that turn bytes into what these value transforms give.
+    pub fn affine(transforms: &[Transform]) -> Result<([(f32, f32); 3], Dtype), TransformError> {
+        let values = Values::draw(
+            transforms.iter(),
+            Size { width: 1, height: 1 },
+            Dtype::Uint8,
+            &mut Random::new(0),
+        )?;
+        Ok(([0, 1, 2].map(|channel| values.affine.of(channel)), values.dtype))
+    }
+
     /// Makes the random choices for one image. With `may_shrink`, the result may ask for a source
     /// that the decoder has scaled down, which changes the pixels a little. `objects` move along.
     pub fn draw(

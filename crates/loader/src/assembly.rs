@@ -4,11 +4,12 @@
 //! for the whole batch, and all that match it are written in place. Only a batch with gaps or with
 //! mixed sizes is ever copied.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use forebay_image::Format;
+use forebay_order::Dealt;
 
-use crate::buffer::Pool;
+use crate::buffer::{Buffer, Pool};
 use crate::slots::{Slab, Slot};
 use crate::{BadSample, Batch, Error, Foreign, Images, Job, Stack, Target};
 
@@ -68,12 +69,14 @@ pub(crate) struct Assembly {
     /// The images that a slab is sized for, so that a short last batch can reuse a full one's.
     capacity: usize,
     pool: Arc<Pool>,
+    /// Worked out by the first thread that needs them, outside the lock of the schedule.
+    pub samples: OnceLock<Vec<Dealt>>,
     state: Mutex<State>,
 }
 
 impl Assembly {
     pub fn new(len: usize, capacity: usize, pool: Arc<Pool>) -> Self {
-        Self { len, capacity, pool, state: Mutex::default() }
+        Self { len, capacity, pool, samples: OnceLock::new(), state: Mutex::default() }
     }
 
     /// Room for the image at `place`.
@@ -127,16 +130,16 @@ impl Assembly {
                 stored.iter_mut().zip(loaded.stored).for_each(|(all, bytes)| all.push(bytes));
             }
         }
+        let images = match (rows.is_empty() && job.options.wanted.images)
+            .then(|| job.likely_format())
+            .flatten()
+        {
+            Some(format) => Images::Stacked(Stack::new(format, 0, Buffer::new(0)?)),
+            None => self.gather(contents, state.slab)?,
+        };
         let labelled = rows.iter().take_while(|_| job.options.wanted.labels);
         let labels = labelled.filter_map(|&row| job.dataset.label(row as usize)).collect();
-        Ok(Batch {
-            images: self.gather(contents, state.slab)?,
-            rows,
-            labels,
-            stored,
-            targets,
-            skipped,
-        })
+        Ok(Batch { images, rows, labels, stored, targets, skipped })
     }
 
     fn gather(

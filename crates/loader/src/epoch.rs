@@ -4,12 +4,11 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use forebay_order::EpochOrder;
-
 use crate::buffer::Pool;
+use crate::plan::Plan;
 use crate::schedule::Schedule;
 use crate::stats::{Stats, Stopwatch};
-use crate::{Batch, Error, Job, worker};
+use crate::{Batch, Error, worker};
 
 /// How long closing waits for threads. One that is stuck in a read or a callback ends by itself.
 const STOP_PATIENCE: Duration = Duration::from_secs(2);
@@ -29,39 +28,46 @@ pub enum Next {
 
 /// The batches of one epoch, in order. Dropping it stops its threads.
 pub struct Epoch {
-    job: Arc<Job>,
-    order: EpochOrder,
+    plan: Arc<Plan>,
     running: Option<Running>,
     taken: usize,
     failed: usize,
 }
 
 impl Epoch {
-    pub(crate) fn start(job: Arc<Job>, pool: Arc<Pool>, number: u64) -> Result<Self, Error> {
-        let (len, options) = (job.dataset.len() as u64, &job.options);
-        let order = EpochOrder::new(len, options.shuffle, options.seed, number);
-        let running = Some(Running::start(Schedule::new(job.clone(), pool, &order, 0), &order)?);
-        Ok(Self { job, order, running, taken: 0, failed: 0 })
+    pub(crate) fn start(plan: Plan, pool: Arc<Pool>) -> Result<Self, Error> {
+        let plan = Arc::new(plan);
+        let running = Some(Running::start(Schedule::new(plan.clone(), pool, 0))?);
+        Ok(Self { plan, running, taken: 0, failed: 0 })
+    }
+
+    /// The samples that all ranks together have had once the latest batch is handed out. After the
+    /// last step, those that the epoch leaves out count too.
+    pub fn handed_out(&self) -> u64 {
+        match self.taken < self.plan.deal.steps() {
+            true => self.plan.deal.positions(self.taken).start,
+            false => self.plan.job.dataset.len() as u64,
+        }
     }
 
     /// Waits up to `patience` for the next batch. An error comes in its batch's turn, and ends the
     /// epoch. In a forked child, the epoch goes on from the same batch on new threads.
     pub fn next(&mut self, patience: Duration) -> Result<Next, Error> {
-        let is_over = self.taken == self.job.batches();
+        let is_over = self.taken == self.plan.batches;
         let Some(running) = self.running.as_mut().filter(|_| !is_over) else {
             return Ok(Next::End);
         };
         if !running.schedule.pool.is_of_this_process() {
-            let schedule = Schedule::new(self.job.clone(), Pool::new(), &self.order, self.taken);
-            *running = Running::start(schedule, &self.order)?;
+            let schedule = Schedule::new(self.plan.clone(), Pool::new(), self.taken);
+            *running = Running::start(schedule)?;
         }
         let mut stopwatch = Stopwatch::start();
         let batch = running.schedule.take(patience);
-        self.job.counters.add(Stats { wait_time: stopwatch.lap(), ..Stats::default() });
+        self.plan.job.counters.add(Stats { wait_time: stopwatch.lap(), ..Stats::default() });
         let Some(batch) = batch else { return Ok(Next::Pending) };
         let batch = batch.and_then(|batch| self.count(batch));
         if batch.is_err() {
-            self.taken = self.job.batches();
+            self.taken = self.plan.batches;
         }
         batch.map(Next::Batch)
     }
@@ -69,15 +75,15 @@ impl Epoch {
     fn count(&mut self, batch: Batch) -> Result<Batch, Error> {
         self.taken += 1;
         self.failed += batch.skipped.len();
-        let positions = self.job.positions();
+        let positions = self.plan.slots;
         let (failed, tried) =
-            (self.failed, positions.min(self.taken * self.job.options.batch_size.get()));
+            (self.failed, positions.min(self.taken * self.plan.job.options.batch_size.get()));
         if let Some(last) = batch.skipped.last()
             && 2 * failed > tried.max(JUDGED_FROM.min(positions))
         {
             return Err(Error::MostlyBad { failed, tried, last: last.clone() });
         }
-        self.job.counters.add(Stats {
+        self.plan.job.counters.add(Stats {
             samples: batch.rows.len() as u64,
             batches: u64::from(!batch.rows.is_empty()),
             skipped: batch.skipped.len() as u64,
@@ -99,16 +105,16 @@ struct Running {
 }
 
 impl Running {
-    fn start(schedule: Schedule, order: &EpochOrder) -> Result<Self, Error> {
-        let count = schedule.job.threads.min(schedule.job.positions());
+    fn start(schedule: Schedule) -> Result<Self, Error> {
+        let count = schedule.plan.job.threads.min(schedule.plan.slots);
         let mut running = Self { schedule: Arc::new(schedule), threads: Vec::new() };
         for _ in 0..count {
-            let (schedule, order) = (running.schedule.clone(), order.clone());
+            let schedule = running.schedule.clone();
             running.schedule.thread_starts();
             // Callbacks expect the stack that a Python thread has.
             let thread = std::thread::Builder::new().name("forebay".into()).stack_size(8 << 20);
             let thread = thread.spawn(move || {
-                worker::work(&schedule, &order);
+                worker::work(&schedule);
                 schedule.thread_ends();
             });
             let thread = thread.inspect_err(|_| running.schedule.thread_ends());

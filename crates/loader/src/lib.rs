@@ -1,8 +1,8 @@
 //! Turns a dataset into batches, on all cores.
 //!
-//! Each [`Epoch`] owns its threads. They claim runs of positions in order, and take each sample
+//! Each [`Epoch`] owns its threads. They claim runs of places in order, and take each sample
 //! from its file to its place in the batch in one go, while it is hot in that core's cache. What a
-//! position holds is decided by `forebay_order` alone, so threads and timing cannot change it.
+//! place holds is decided by `forebay_order` alone, so threads and timing cannot change it.
 //!
 //! Memory is bounded by a window of batches ahead of the consumer. A batch owns its buffer, which
 //! returns to a pool only when the batch is dropped.
@@ -14,6 +14,7 @@ mod cache;
 mod epoch;
 mod error;
 mod pipeline;
+mod plan;
 mod schedule;
 mod slots;
 mod stats;
@@ -34,6 +35,7 @@ pub use epoch::{Epoch, Next};
 pub use error::{BadSample, Error};
 use forebay_dataset::{Dataset, RawImage};
 use forebay_image::{DecodeError, Encoded, RawLayout, Size};
+use forebay_order::{Deal, Split};
 use forebay_store::Stop;
 use pipeline::Pipeline;
 pub use pipeline::{Callback, Foreign, Step};
@@ -54,6 +56,8 @@ pub struct Options {
     pub seed: u64,
     /// Whether a short last batch is left out.
     pub drop_last: bool,
+    /// This rank, among those that share each epoch.
+    pub split: Split,
     /// By default, this process's share of the cores.
     pub threads: Option<NonZeroUsize>,
     /// Batches made ahead of the consumer. By default three, and more of small ones.
@@ -81,6 +85,7 @@ impl Default for Options {
             shuffle: false,
             seed: 0,
             drop_last: false,
+            split: Split::default(),
             threads: None,
             prefetch: None,
             skip_bad_samples: false,
@@ -105,14 +110,14 @@ struct Job {
 }
 
 impl Job {
-    /// The positions in an epoch.
-    fn positions(&self) -> usize {
-        let len = self.dataset.len();
-        if self.options.drop_last { len - len % self.options.batch_size } else { len }
-    }
-
-    fn batches(&self) -> usize {
-        self.positions().div_ceil(self.options.batch_size.get())
+    fn deal(&self, handed_out: u64) -> Deal {
+        let (len, options) = (self.dataset.len() as u64, &self.options);
+        Deal::new(
+            handed_out.min(len)..len,
+            options.batch_size.get(),
+            options.drop_last,
+            options.split.clone(),
+        )
     }
 }
 
@@ -137,9 +142,9 @@ impl Loader {
         Ok(Self { job: Arc::new(job), pool: Pool::new() })
     }
 
-    /// The batches in an epoch.
-    pub fn batches(&self) -> usize {
-        self.job.batches()
+    /// The steps that are left of an epoch once all ranks together have had `handed_out` samples.
+    pub fn deal(&self, handed_out: u64) -> Deal {
+        self.job.deal(handed_out)
     }
 
     /// The threads that an epoch runs on.
@@ -147,12 +152,15 @@ impl Loader {
         self.job.threads
     }
 
-    /// Starts making the batches of epoch `number`.
-    pub fn start(&mut self, number: u64) -> Result<Epoch, Error> {
+    /// Starts making the batches of epoch `number`. Those that were handed out are not read.
+    pub fn start(&mut self, number: u64, handed_out: u64) -> Result<Epoch, Error> {
         if !self.pool.is_of_this_process() {
             std::mem::forget(std::mem::replace(&mut self.pool, Pool::new()));
         }
-        Epoch::start(self.job.clone(), self.pool.clone(), number)
+        Epoch::start(
+            plan::Plan::new(self.job.clone(), number, self.deal(handed_out)),
+            self.pool.clone(),
+        )
     }
 
     /// Totals over all epochs so far.

@@ -2,9 +2,10 @@
 
 use std::any::Any;
 
-use forebay_image::{Dtype, Pass, Transform};
+use forebay_image::{Dtype, Format, Pass, Size, Transform};
+use forebay_order::Random;
 
-use crate::{Error, Stack};
+use crate::{Error, Job, Stack};
 
 /// A value of the caller's language, which the loader only carries.
 pub type Foreign = Box<dyn Any + Send>;
@@ -65,5 +66,24 @@ impl Pipeline {
         let known = stages.split_inclusive(|stage| stage.callback.is_some()).take(1).flatten();
         Pass::check(known.map(|stage| &stage.pass)).map_err(|e| Error::Invalid(e.to_string()))?;
         Ok(Self { stages, looks_at_boxes })
+    }
+}
+
+impl Job {
+    /// What the images of a batch would be like, for a batch that has none. Callbacks hide it.
+    pub fn likely_format(&self) -> Option<Format> {
+        let photo = Format {
+            size: Size { width: 1024, height: 1024 },
+            dtype: Dtype::Uint8,
+            channels_last: false,
+        };
+        self.pipeline.stages.iter().try_fold(photo, |format, stage| {
+            let rendering =
+                stage.pass.draw(format.size, format.dtype, false, None, &mut Random::new(0));
+            rendering
+                .ok()
+                .filter(|_| stage.callback.is_none())
+                .map(|it| it.format(self.options.channels_last))
+        })
     }
 }

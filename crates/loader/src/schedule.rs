@@ -1,6 +1,6 @@
-//! Deals an epoch's positions to threads, and its batches to the consumer in order.
+//! Deals an epoch's slots to threads, and its batches to the consumer in order.
 //!
-//! Waking a thread costs as much as loading several thumbnails. So threads claim positions in
+//! Waking a thread costs as much as loading several thumbnails. So threads claim slots in
 //! runs, the window holds more batches when they are small, and idle threads are woken only once
 //! a good part of it is free.
 
@@ -11,11 +11,11 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use forebay_dataset::Feed;
-use forebay_order::EpochOrder;
 use forebay_store::Stop;
 
 use crate::assembly::Assembly;
 use crate::buffer::Pool;
+use crate::plan::Plan;
 use crate::{Batch, Error, Images, Job};
 
 const MIN_DEPTH: usize = 3;
@@ -41,7 +41,7 @@ enum Pending {
 
 #[derive(Default)]
 struct State {
-    next_position: usize,
+    next_slot: usize,
     /// The batch that the consumer takes next, which `pending` starts with.
     next_batch: usize,
     pending: VecDeque<Pending>,
@@ -53,7 +53,7 @@ struct State {
 }
 
 pub(crate) struct Schedule {
-    pub job: Arc<Job>,
+    pub plan: Arc<Plan>,
     pub pool: Arc<Pool>,
     /// The image, if it is needed, then the stored fields.
     pub feed: Feed,
@@ -65,20 +65,18 @@ pub(crate) struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(job: Arc<Job>, pool: Arc<Pool>, order: &EpochOrder, first_batch: usize) -> Self {
-        let next_position = job.positions().min(first_batch * job.options.batch_size.get());
-        let state =
-            Mutex::new(State { next_position, next_batch: first_batch, ..State::default() });
-        let (stopped, for_threads, for_consumer) = Default::default();
-        let reads = Stop::default();
-        let feed = feed(job.clone(), order.clone(), next_position, &reads);
-        let schedule = Self { job, pool, feed, reads, state, stopped, for_threads, for_consumer };
+    pub fn new(plan: Arc<Plan>, pool: Arc<Pool>, first_batch: usize) -> Self {
+        let next_slot = plan.slots.min(first_batch * plan.job.options.batch_size.get());
+        let state = Mutex::new(State { next_slot, next_batch: first_batch, ..State::default() });
+        let (stopped, for_threads, for_consumer, reads) = Default::default();
+        let feed = plan.feed(next_slot, &reads);
+        let schedule = Self { plan, pool, feed, reads, state, stopped, for_threads, for_consumer };
         schedule.set_depth(&mut schedule.state());
         schedule
     }
 
     fn set_depth(&self, state: &mut State) {
-        let Job { options, threads, .. } = &*self.job;
+        let Job { options, threads, .. } = &*self.plan.job;
         let for_threads = (threads * MIN_SAMPLES_PER_THREAD).div_ceil(options.batch_size.get());
         let for_small = SMALL_WINDOW_BYTES.checked_div(state.largest_batch_bytes).unwrap_or(0);
         let for_small = for_small.min(SMALL_WINDOW_SAMPLES / options.batch_size);
@@ -87,29 +85,28 @@ impl Schedule {
         self.pool.keep(state.depth.saturating_add(HELD_BY_CONSUMER));
     }
 
-    /// Waits for room in the window and claims up to `most` positions. None means the end.
+    /// Waits for room in the window and claims up to `most` slots. None means the end.
     pub fn claim(&self, most: usize, parts: &mut Vec<Part>) -> Option<()> {
-        let (batch_size, positions) = (self.job.options.batch_size.get(), self.job.positions());
+        let (batch_size, slots) = (self.plan.job.options.batch_size.get(), self.plan.slots);
         let mut state = self.state();
         let room = loop {
-            if self.is_stopped() || state.next_position == positions {
+            if self.is_stopped() || state.next_slot == slots {
                 return None;
             }
             let end = state.next_batch.saturating_add(state.depth).saturating_mul(batch_size);
-            if let room @ 1.. = end.min(positions).saturating_sub(state.next_position) {
+            if let room @ 1.. = end.min(slots).saturating_sub(state.next_slot) {
                 break room;
             }
             state.idle_threads += 1;
             state = self.for_threads.wait(state).unwrap_or_else(PoisonError::into_inner);
             state.idle_threads -= 1;
         };
-        let mut wanted = most.min(room.div_ceil(self.job.threads));
+        let mut wanted = most.min(room.div_ceil(self.plan.job.threads));
         while wanted > 0 {
-            let (batch, first) =
-                (state.next_position / batch_size, state.next_position % batch_size);
+            let (batch, first) = (state.next_slot / batch_size, state.next_slot % batch_size);
             if first == 0 {
-                let len = batch_size.min(positions - state.next_position);
-                let assembly = Assembly::new(len, batch_size.min(positions), self.pool.clone());
+                let len = self.plan.deal.own_len(batch);
+                let assembly = Assembly::new(len, batch_size.min(slots), self.pool.clone());
                 state.pending.push_back(Pending::Open(Arc::new(assembly)));
             }
             let Some(Pending::Open(assembly)) = state.pending.back() else {
@@ -117,8 +114,14 @@ impl Schedule {
             };
             let places = first..assembly.len.min(first + wanted);
             parts.push(Part { batch, places: places.clone(), assembly: assembly.clone() });
-            state.next_position += places.len();
-            wanted -= places.len();
+            // A batch that has lent samples to the last one leaves some slots unused.
+            let next = if places.end == assembly.len {
+                slots.min((batch + 1) * batch_size)
+            } else {
+                state.next_slot + places.len()
+            };
+            wanted = wanted.saturating_sub(next - state.next_slot);
+            state.next_slot = next;
         }
         Some(())
     }
@@ -204,18 +207,6 @@ impl Schedule {
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-fn feed(job: Arc<Job>, order: EpochOrder, first_position: usize, stop: &Stop) -> Feed {
-    let (wanted, dataset) = (&job.options.wanted, job.dataset.clone());
-    let image = wanted.needs_images().then_some(0);
-    let fields = image.into_iter().chain(wanted.stored.iter().copied()).collect();
-    let positions = first_position..job.positions();
-    let row_at = move |position, field| {
-        let sample = order.sample(position as u64) as usize;
-        (Some(field) != image || job.cache.get(sample).is_none()).then(|| job.dataset.row(sample))
-    };
-    dataset.feed(fields, positions, row_at, stop)
 }
 
 fn memory_of(batch: &Batch) -> usize {

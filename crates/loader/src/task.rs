@@ -2,7 +2,7 @@
 
 use forebay_dataset::{Dataset, Feed, ReadError, SampleReader};
 use forebay_image::{DecodeScratch, Dtype, Format, RenderScratch, Rendering, TransformError, View};
-use forebay_order::{Random, derive};
+use forebay_order::{Dealt, Home, Random, derive};
 
 use crate::assembly::{Content, Loaded};
 use crate::stats::{Stats, Stopwatch};
@@ -29,8 +29,8 @@ impl Workbench {
 pub(crate) struct Task<'a> {
     pub job: &'a Job,
     pub feed: &'a Feed,
-    pub sample: usize,
-    /// Its position, unless it is a substitute.
+    pub dealt: Dealt,
+    /// Its slot, unless it is a substitute.
     pub turn: Option<usize>,
     pub seed: u64,
     /// Gives the place of the final image.
@@ -57,7 +57,7 @@ impl<'a> Task<'a> {
         for nth in (usize::from(wanted.needs_images())..).take(wanted.stored.len()) {
             let bytes = self
                 .feed
-                .read(&mut workbench.reader, self.turn, row, nth)
+                .read(&mut workbench.reader, self.turn, self.job.need(&self.dealt), nth)
                 .map_err(|it| self.unreadable(it))?;
             workbench.stats.bytes_read += bytes.map_or(0, <[u8]>::len) as u64;
             stored.push(bytes.map(Vec::from));
@@ -122,7 +122,7 @@ impl<'a> Task<'a> {
         let mut write = |rendering: &Rendering, region: View<u8>| {
             self.write(0, rendering, |format, out| rendering.render(region, render, format, out))
         };
-        if let Some(image) = cache.get(self.sample) {
+        if let Some(image) = cache.get(self.dealt.sample as usize) {
             stats.cache_hits += 1;
             let rendering = draw(image.size(), false)?;
             return write(&rendering, image.crop(rendering.region()));
@@ -130,7 +130,7 @@ impl<'a> Task<'a> {
 
         let bytes = self
             .feed
-            .require(reader, self.turn, self.row(), 0)
+            .require(reader, self.turn, self.job.need(&self.dealt), 0)
             .map_err(|it| self.unreadable(it))?;
         stats.bytes_read += bytes.len() as u64;
         stats.storage_time += stopwatch.lap();
@@ -141,9 +141,9 @@ impl<'a> Task<'a> {
         stats.decode_time += stopwatch.lap();
         let rendering = draw(size, options.fast_decode && encoded.can_shrink())?;
         stats.transform_time += stopwatch.lap();
-        if cache.has_room_for(size) {
+        if self.dealt.home == Home::Rank && cache.has_room_for(size) {
             if let Ok(image) = encoded.decode(&size.rect(), 1, decode) {
-                cache.insert(self.sample, image);
+                cache.insert(self.dealt.sample as usize, image);
                 stats.decode_time += stopwatch.lap();
                 return write(&rendering, image.crop(rendering.region()));
             }
@@ -210,7 +210,7 @@ impl<'a> Task<'a> {
     }
 
     fn row(&self) -> usize {
-        self.job.dataset.row(self.sample)
+        self.job.dataset.row(self.dealt.sample as usize)
     }
 
     pub fn bad(&self, cause: impl ToString) -> Error {

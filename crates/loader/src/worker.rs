@@ -3,14 +3,14 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
-use forebay_order::EpochOrder;
+use forebay_order::{Dealt, Home};
 
 use crate::Error;
 use crate::assembly::{Assembly, Loaded, Outcome};
 use crate::schedule::Schedule;
 use crate::task::{Task, Workbench};
 
-/// A run of positions should take about this long: enough to make locks and wake-ups negligible,
+/// A run of slots should take about this long: enough to make locks and wake-ups negligible,
 /// yet short beside a training step.
 const RUN_TIME: Duration = Duration::from_micros(400);
 const MAX_RUN: usize = 256;
@@ -18,21 +18,22 @@ const MAX_RUN: usize = 256;
 /// With half of all samples bad, every one of these fails once in 2^64 positions.
 const SUBSTITUTES: usize = 64;
 
-pub(crate) fn work(schedule: &Schedule, order: &EpochOrder) {
-    let job = &schedule.job;
-    let mut worker = Worker { schedule, order, workbench: Workbench::new(&job.dataset) };
+pub(crate) fn work(schedule: &Schedule) {
+    let job = &schedule.plan.job;
+    let mut worker = Worker { schedule, workbench: Workbench::new(&job.dataset) };
     let (mut parts, mut outcomes, mut finished) = (Vec::new(), Vec::new(), Vec::new());
     let mut run = 1;
     while schedule.claim(run, &mut parts).is_some() {
         let (start, mut done) = (Instant::now(), 0);
         worker.workbench.stopwatch.lap();
         for part in parts.drain(..) {
+            let samples = part.assembly.samples.get_or_init(|| schedule.plan.batch(part.batch));
             for place in part.places.clone() {
                 if schedule.is_stopped() {
                     return;
                 }
-                let position = part.batch * job.options.batch_size.get() + place;
-                outcomes.push(worker.fill(position as u64, &part.assembly, place));
+                let slot = part.batch * job.options.batch_size.get() + place;
+                outcomes.push(worker.fill(samples[place], slot, &part.assembly, place));
                 done += 1;
             }
             let batch = part.assembly.fill(part.places.start, outcomes.drain(..), job);
@@ -49,18 +50,16 @@ pub(crate) fn work(schedule: &Schedule, order: &EpochOrder) {
 
 struct Worker<'a> {
     schedule: &'a Schedule,
-    order: &'a EpochOrder,
     workbench: Workbench,
 }
 
 impl Worker<'_> {
-    fn fill(&mut self, position: u64, assembly: &Assembly, place: usize) -> Outcome {
-        let (schedule, order) = (self.schedule, self.order);
-        let options = &schedule.job.options;
-        let mut load =
-            |sample, turn| self.load(sample, turn, order.sample_seed(position), assembly, place);
+    fn fill(&mut self, dealt: Dealt, slot: usize, assembly: &Assembly, place: usize) -> Outcome {
+        let schedule = self.schedule;
+        let options = &schedule.plan.job.options;
+        let mut load = |dealt, turn| self.load(dealt, turn, assembly, place);
         let failed = |error| Outcome { error: Some(Box::new(error)), ..Outcome::default() };
-        let bad = match load(order.sample(position), Some(position as usize)) {
+        let bad = match load(dealt, Some(slot)) {
             Ok(loaded) => return Outcome { loaded: Some(loaded), ..Outcome::default() },
             Err(Error::Sample(bad)) if options.skip_bad_samples => Box::new(bad),
             Err(error) => return failed(error),
@@ -68,9 +67,10 @@ impl Worker<'_> {
         if !options.shuffle {
             return Outcome { skipped: Some(bad), ..Outcome::default() };
         }
-        let substitutes = order.substitutes(position).take(SUBSTITUTES);
-        for substitute in substitutes.take_while(|_| !schedule.is_stopped()) {
-            match load(substitute, None) {
+        let substitutes = schedule.plan.order.substitutes(dealt.position).take(SUBSTITUTES);
+        let home = if options.split.ranks() == 1 { Home::Rank } else { Home::Away };
+        for sample in substitutes.take_while(|_| !schedule.is_stopped()) {
+            match load(Dealt { sample, home, ..dealt }, None) {
                 Ok(loaded) => {
                     return Outcome { loaded: Some(loaded), skipped: Some(bad), error: None };
                 }
@@ -84,16 +84,15 @@ impl Worker<'_> {
 
     fn load(
         &mut self,
-        sample: u64,
+        dealt: Dealt,
         turn: Option<usize>,
-        seed: u64,
         assembly: &Assembly,
         place: usize,
     ) -> Result<Loaded, Error> {
-        let job = &*self.schedule.job;
+        let plan = &self.schedule.plan;
+        let (job, seed) = (&*plan.job, plan.order.sample_seed(dealt.position));
         let room = &|format| assembly.room(place, format);
-        let task =
-            Task { job, feed: &self.schedule.feed, sample: sample as usize, turn, seed, room };
+        let task = Task { job, feed: &self.schedule.feed, dealt, turn, seed, room };
         // A codec that panics on a strange file must not leave the consumer waiting forever.
         catch_unwind(AssertUnwindSafe(|| task.load(&mut self.workbench)))
             .unwrap_or_else(|_| Err(task.bad("it made the decoder crash; please report this")))

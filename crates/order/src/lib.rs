@@ -3,9 +3,11 @@
 //! Everything here is a pure function of (length, seed, epoch, position). Users' runs depend on
 //! these exact streams, so golden vectors pin them and no library's generator is involved.
 
+mod deal;
 mod permutation;
 mod random;
 
+pub use deal::{Deal, Dealt, Home, Split};
 use permutation::Permutation;
 pub use random::Random;
 

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use arrow_array::ffi_stream::FFI_ArrowArrayStream;
 use arrow_array::{RecordBatch, RecordBatchIterator};
 use forebay_dataset::Request;
-use numpy::PyReadonlyArray1;
+use numpy::{AllowTypeChange, PyArrayLike1};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
@@ -79,6 +79,10 @@ impl Dataset {
         self.0.meta().array.as_ref().map(|array| (&*array.dtype, &*array.shape))
     }
 
+    fn fingerprint(&self, py: Python) -> String {
+        format!("{:016x}", py.detach(|| self.0.fingerprint()))
+    }
+
     fn has_gaps(&self, column: &str) -> bool {
         self.0.has_gaps(column)
     }
@@ -101,7 +105,7 @@ impl Dataset {
             .map_err(errors::from_dataset)
     }
 
-    fn select(&self, rows: PyReadonlyArray1<i64>) -> PyResult<Self> {
+    fn select(&self, rows: PyArrayLike1<i64, AllowTypeChange>) -> PyResult<Self> {
         self.0.select(rows.as_slice()?).map(Self).map_err(errors::from_dataset)
     }
 

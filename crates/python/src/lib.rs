@@ -6,6 +6,7 @@ mod dataset;
 mod errors;
 mod fields;
 mod loader;
+mod split;
 mod transform;
 mod wait;
 
@@ -27,7 +28,8 @@ mod _native {
         errors::{DatasetError, ForebayError, SampleError, StoreError},
         loader::{Epoch, Loader},
         run_command,
-        transform::Transform,
+        split::Split,
+        transform::{Transform, affine},
     };
 
     #[pymodule_export]

@@ -11,6 +11,7 @@ use crate::callback::PythonSteps;
 use crate::dataset::Dataset;
 use crate::errors;
 use crate::fields::{Field, values};
+use crate::split::Split;
 use crate::transform::Transform;
 use crate::wait::{SIGNAL_INTERVAL, interruptible};
 
@@ -28,7 +29,7 @@ impl Loader {
     #[pyo3(signature = (
         dataset, steps, fields, *, batch_size, shuffle, seed, drop_last, threads, prefetch,
         skip_bad_samples, fast_decode, decoded_cache, apply_exif, channels_last, local_ranks,
-        masks, crowds,
+        masks, crowds, split,
     ))]
     #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
     fn new(
@@ -50,6 +51,7 @@ impl Loader {
         local_ranks: NonZeroUsize,
         masks: bool,
         crowds: bool,
+        split: &Split,
     ) -> PyResult<Self> {
         let mut wanted = Wanted { masks, crowds, ..Wanted::default() };
         let fields = fields.iter().map(|name| Field::new(name, &dataset.0, &mut wanted)).collect();
@@ -58,6 +60,7 @@ impl Loader {
             shuffle,
             seed,
             drop_last,
+            split: split.0.clone(),
             threads,
             prefetch,
             skip_bad_samples,
@@ -94,12 +97,16 @@ impl Loader {
         self.fields.iter().map(Field::kind).collect()
     }
 
-    fn __len__(&self) -> usize {
-        self.loader.batches()
+    /// For the rest of an epoch: this rank's steps, the most of any rank, and the samples that do
+    /// not go round.
+    fn steps(&self, handed_out: u64) -> (usize, usize, u64) {
+        let deal = self.loader.deal(handed_out);
+        (deal.own_steps(), deal.steps(), deal.left_out())
     }
 
-    fn start(&mut self, py: Python, epoch: u64) -> PyResult<Epoch> {
-        let epoch = self.loader.start(epoch).map_err(|error| errors::from_loader(py, error))?;
+    fn start(&mut self, py: Python, epoch: u64, handed_out: u64) -> PyResult<Epoch> {
+        let epoch =
+            self.loader.start(epoch, handed_out).map_err(|error| errors::from_loader(py, error))?;
         Ok(Epoch { epoch, dataset: self.dataset.clone(), fields: self.fields.clone() })
     }
 
@@ -131,9 +138,9 @@ impl Loader {
     }
 }
 
-/// A batch's values in the order of the fields, or none if every sample was skipped; then the rows
-/// and messages of those that were.
-type Delivery<'py> = (Vec<Bound<'py, PyAny>>, Vec<(usize, String)>);
+/// A batch's values in the order of the fields, its length, the rows and messages of the samples
+/// that were skipped, and how far the epoch has come.
+type Delivery<'py> = (Vec<Bound<'py, PyAny>>, usize, Vec<(usize, String)>, u64);
 
 #[pyclass(module = "forebay._native")]
 pub(crate) struct Epoch {
@@ -165,10 +172,8 @@ impl Epoch {
 impl Epoch {
     fn deliver<'py>(&self, py: Python<'py>, batch: Batch) -> PyResult<Delivery<'py>> {
         let skipped = batch.skipped.iter().map(|bad| (bad.row, bad.to_string())).collect();
-        if batch.rows.is_empty() {
-            return Ok((Vec::new(), skipped));
-        }
-        Ok((values(py, &self.fields, &self.dataset, batch)?, skipped))
+        let len = batch.rows.len();
+        Ok((values(py, &self.fields, &self.dataset, batch)?, len, skipped, self.epoch.handed_out()))
     }
 }
 

@@ -129,6 +129,15 @@ impl Transform {
     }
 }
 
+/// Each channel's scale and bias, and the type, with which bytes become what `steps` would give.
+#[pyfunction]
+pub(crate) fn affine(steps: Vec<PyRef<Transform>>) -> PyResult<([Pair<f32>; 3], String)> {
+    let steps: Vec<_> = steps.iter().map(|step| step.0.clone()).collect();
+    let (channels, dtype) =
+        image::Pass::affine(&steps).map_err(|error| PyValueError::new_err(error.to_string()))?;
+    Ok((channels, format!("{dtype:?}").to_lowercase()))
+}
+
 fn size((height, width): Pair<usize>) -> Size {
     Size { width, height }
 }

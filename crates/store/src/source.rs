@@ -34,6 +34,8 @@ pub struct Piece {
     pub offset: u64,
     /// Its bytes.
     pub len: u64,
+    /// Whether it goes into the cache once it is fetched.
+    pub keep: bool,
 }
 
 impl Piece {
@@ -161,7 +163,7 @@ impl Reader {
         let object = self.source.catalog.object(piece.object)?;
         let bytes = object.read(piece.range(), stop)?;
         self.source.fetched.fetch_add(piece.len, Relaxed);
-        if let Some(cache) = &self.source.cache {
+        if let Some(cache) = self.source.cache.as_ref().filter(|_| piece.keep) {
             cache.insert(object.key(), self.source.catalog.cell(), &[(piece.offset, &bytes)]);
         }
         Ok(bytes)

@@ -28,7 +28,7 @@ impl Catalog for Blocks {
 impl Blocks {
     fn block(&self, number: usize) -> Piece {
         let offset = number as u64 * BLOCK;
-        Piece { object: 0, offset, len: BLOCK.min(self.0.size - offset) }
+        Piece { object: 0, offset, len: BLOCK.min(self.0.size - offset), keep: false }
     }
 }
 

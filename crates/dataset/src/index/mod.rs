@@ -4,6 +4,7 @@
 //! fixed length, so it can be written without ever being whole in memory. All stored fields of a row
 //! lie in one object, whose number points into a second table.
 
+mod fingerprint;
 mod meta;
 mod read;
 mod write;
@@ -18,6 +19,7 @@ use arrow_array::{
     Array, ArrayRef, DictionaryArray, Int32Array, Int64Array, LargeBinaryArray, LargeStringArray,
     RecordBatch, StringArray, UInt32Array, UInt64Array,
 };
+pub(crate) use fingerprint::Fingerprint;
 use forebay_store::{CELL, Catalog, Key, Location, Object, Piece, Stores, Version};
 pub use meta::{ArrayType, Format, Meta, RawImage};
 pub(crate) use write::IndexWriter;
@@ -104,6 +106,8 @@ pub(crate) struct Index {
     pub stores: Arc<Stores>,
     /// Changes with the source's listing.
     pub signature: Key,
+    /// Of all rows. It is stored, as working it out would make every key resident.
+    pub fingerprint: u64,
     pub chunks: Vec<Chunk>,
     pub objects: Objects,
     class_names: ArrayRef,
@@ -145,6 +149,7 @@ impl Index {
             object,
             offset: offsets.value(at),
             len: sizes.value(at).into(),
+            keep: true,
         })
     }
 

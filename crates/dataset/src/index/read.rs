@@ -15,9 +15,10 @@ use crate::error::{Outcome, refuse};
 impl Index {
     /// `blob` must come from an `IndexWriter` of this build.
     pub fn read(blob: Blob, root: Location, stores: Arc<Stores>, signature: Key) -> Outcome<Self> {
-        let meta_end = blob.len() - 2 * size_of::<usize>();
-        let ends = blob[meta_end..].as_chunks().0;
-        let [rows_end, objects_end] = [ends[0], ends[1]].map(usize::from_ne_bytes);
+        let meta_end = blob.len() - 3 * size_of::<u64>();
+        let [rows_end, objects_end, fingerprint] =
+            [0, 1, 2].map(|it| u64::from_le_bytes(blob[meta_end..].as_chunks().0[it]));
+        let (rows_end, objects_end) = (rows_end as usize, objects_end as usize);
         let meta: Meta = serde_json::from_slice(&blob[objects_end..meta_end])?;
         let chunks = batches(blob.slice(..rows_end))?.into_iter();
         let Some(chunks) = chunks.map(|batch| Chunk::new(batch, &meta.stored)).collect() else {
@@ -32,7 +33,7 @@ impl Index {
             parts: objects["part"].as_primitive().clone(),
         };
         let class_names = Arc::new(StringArray::from_iter_values(&meta.classes));
-        Ok(Self { meta, root, stores, signature, chunks, objects, class_names })
+        Ok(Self { meta, root, stores, signature, fingerprint, chunks, objects, class_names })
     }
 }
 

@@ -1,4 +1,5 @@
-//! Writes an index: the rows and the objects as Arrow streams, the metadata, and where each ends.
+//! Writes an index: the rows and the objects as Arrow streams, the metadata, where each ends,
+//! and the fingerprint.
 
 use std::ffi::OsStr;
 use std::io::Write;
@@ -8,12 +9,14 @@ use arrow_array::builder::{
     ArrayBuilder, Int32Builder, Int64Builder, LargeBinaryBuilder, LargeStringBuilder,
     StringBuilder, UInt32Builder, UInt64Builder,
 };
+use arrow_array::cast::AsArray;
+use arrow_array::types::UInt32Type;
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_ipc::writer::StreamWriter;
 use arrow_select::coalesce::BatchCoalescer;
 use forebay_store::{Blob, BlobWriter, Version};
 
-use super::{CHUNK_ROWS, Meta, OBJECT, offset_column, size_column};
+use super::{CHUNK_ROWS, Fingerprint, Meta, OBJECT, offset_column, size_column};
 use crate::error::{Outcome, refuse};
 
 /// Rows in the making: their keys, and where their bytes lie.
@@ -75,11 +78,17 @@ pub(crate) struct IndexWriter<'a> {
     unstarted: Option<BlobWriter<'a>>,
     rows: Option<(BatchCoalescer, StreamWriter<BlobWriter<'a>>)>,
     objects: ObjectColumns,
+    fingerprint: Fingerprint,
 }
 
 impl<'a> IndexWriter<'a> {
     pub fn new(blob: BlobWriter<'a>) -> Self {
-        Self { unstarted: Some(blob), rows: None, objects: ObjectColumns::default() }
+        Self {
+            unstarted: Some(blob),
+            rows: None,
+            objects: ObjectColumns::default(),
+            fingerprint: Fingerprint::default(),
+        }
     }
 
     /// Returns its number.
@@ -113,6 +122,19 @@ impl<'a> IndexWriter<'a> {
             });
             refuse!("its files differ in their columns: one has {ours}, and another {theirs}");
         }
+        let sizes = batch
+            .schema_ref()
+            .fields()
+            .iter()
+            .position(|it| it.name().starts_with(&size_column("")));
+        let sizes = sizes.and_then(|it| batch.column(it).as_primitive_opt::<UInt32Type>());
+        let keys = batch.column_by_name("key").and_then(|it| it.as_string_opt::<i32>());
+        let Some((keys, sizes)) = keys.zip(sizes) else {
+            refuse!("its index lacks the keys or the sizes")
+        };
+        keys.iter()
+            .zip(sizes)
+            .for_each(|(key, size)| self.fingerprint.add(key.unwrap_or_default(), size));
         chunks.push_batch(batch)?;
         while let Some(chunk) = chunks.next_completed_batch() {
             stream.write(&chunk)?;
@@ -144,7 +166,11 @@ impl<'a> IndexWriter<'a> {
         let objects_end = blob.position();
 
         serde_json::to_writer(&mut blob, meta)?;
-        blob.write_all([rows_end.to_ne_bytes(), objects_end.to_ne_bytes()].as_flattened())?;
+        blob.write_all(
+            [rows_end as u64, objects_end as u64, self.fingerprint.finish()]
+                .map(u64::to_le_bytes)
+                .as_flattened(),
+        )?;
         Ok(blob.finish()?)
     }
 }

@@ -23,8 +23,10 @@ pub(super) struct Arena {
 }
 
 impl Arena {
-    /// What a sample costs besides its pixels, at most.
-    pub const OVERHEAD: usize = HEADER + SLACK + 2 * size_of::<usize>();
+    /// What it takes besides pixels, at most, to keep the share of one of `ranks`.
+    pub fn overhead(samples: usize, ranks: usize) -> usize {
+        samples * size_of::<usize>() + samples / ranks * (HEADER + SLACK + align_of::<Size>())
+    }
 
     pub fn new(samples: usize, bytes: usize) -> Result<Self, Error> {
         let memory = crate::buffer::map(bytes, "the decoded cache")?.into();

@@ -54,9 +54,9 @@ impl DecodedCache {
         if options.decoded_cache == CacheMode::Off || !is_useful {
             return Ok(Self::default());
         }
-        let needed = Survey::of(dataset, stop)?
-            .decoded_bytes()
-            .saturating_add(dataset.len() * Arena::OVERHEAD);
+        // Each rank keeps only the samples that are at home with it.
+        let own = Survey::of(dataset, stop)?.decoded_bytes() / options.split.ranks();
+        let needed = own.saturating_add(Arena::overhead(dataset.len(), options.split.ranks()));
         let memory = RankMemory::measure(options.local_ranks.get());
         let allowed = if insists { memory.utmost_share() } else { memory.automatic_share() };
         if needed <= allowed {

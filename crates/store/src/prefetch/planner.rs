@@ -149,7 +149,7 @@ mod tests {
 
     fn run_lengths(pieces: &[(u32, u64, u64, usize)]) -> Vec<usize> {
         let planned = |&(object, offset, len, rank)| {
-            (0, Planned { piece: Piece { object, offset, len }, rank })
+            (0, Planned { piece: Piece { object, offset, len, keep: true }, rank })
         };
         merge(&pieces.iter().map(planned).collect::<Vec<_>>()).iter().map(|run| run.len()).collect()
     }

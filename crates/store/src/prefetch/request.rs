@@ -13,6 +13,8 @@ use crate::{Error, Piece};
 
 /// The window starts this small and grows with use, so that a look at one batch fetches little.
 const FIRST_WINDOW: u64 = 16 << 20;
+/// A range of this many pieces is not held in memory for the one or two that are due soon.
+const MANY_PIECES: usize = 4;
 
 pub(super) struct Window {
     limit: u64,
@@ -46,7 +48,7 @@ impl Window {
 pub(super) struct Request {
     object: u32,
     range: Range<u64>,
-    /// None if it was abandoned.
+    /// None if it was abandoned, or if its readers are to look in the cache.
     outcome: OnceLock<Option<Result<Bytes, Error>>>,
     window: Arc<Window>,
 }
@@ -61,7 +63,7 @@ impl Drop for Abandon {
 }
 
 impl Request {
-    /// Fetches the range that covers `pieces`, which are of one object, and caches each.
+    /// Fetches the range that covers `pieces`, which are of one object, and caches those to keep.
     pub fn start(shared: &Arc<Shared>, pieces: Vec<Piece>) -> Arc<Self> {
         let start = pieces.iter().map(|piece| piece.offset).min().unwrap_or(0);
         let end = pieces.iter().map(|piece| piece.range().end).max().unwrap_or(0);
@@ -72,18 +74,20 @@ impl Request {
         let (shared, task) = (shared.clone(), Abandon(request.clone()));
         crate::process::runtime().spawn(async move {
             let outcome = shared.stop.unless_set(task.0.fetch(&shared, pieces)).await;
-            task.0.outcome.get_or_init(|| outcome);
+            task.0.outcome.get_or_init(|| outcome.and_then(Result::transpose));
             drop(task);
         });
         request
     }
 
-    async fn fetch(&self, shared: &Shared, pieces: Vec<Piece>) -> Result<Bytes, Error> {
+    async fn fetch(&self, shared: &Shared, mut pieces: Vec<Piece>) -> Result<Option<Bytes>, Error> {
         let object = shared.source.catalog.object(self.object)?;
         let bytes = shared.limiter.run(Box::pin(object.fetch(self.range.clone()))).await;
         let bytes = bytes.map_err(|cause: Cause| cause.of("read", &object.location))?;
         shared.source.fetched.fetch_add(bytes.len() as u64, Relaxed);
-        if let Some(cache) = shared.source.cache.clone() {
+        let is_many = pieces.len() >= MANY_PIECES && pieces.iter().all(|piece| piece.keep);
+        pieces.retain(|piece| piece.keep);
+        if let Some(cache) = shared.source.cache.clone().filter(|_| !pieces.is_empty()) {
             let (bytes, start, cell) =
                 (bytes.clone(), self.range.start, shared.source.catalog.cell());
             // Before any reader gets it, so that a finished epoch is wholly in the cache.
@@ -93,9 +97,13 @@ impl Request {
                 };
                 cache.insert(object.key(), cell, &pieces.iter().map(part).collect::<Vec<_>>())
             });
-            shared.cache_is_full.fetch_or(!insert.await.unwrap_or(false), Relaxed);
+            let is_cached = insert.await.unwrap_or(false);
+            shared.cache_is_full.fetch_or(!is_cached, Relaxed);
+            if is_cached && is_many {
+                return Ok(None);
+            }
         }
-        Ok(bytes)
+        Ok(Some(bytes))
     }
 
     pub fn is_done(&self) -> bool {
