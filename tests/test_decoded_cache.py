@@ -15,7 +15,7 @@ def three_megabytes(tmp_path):
 
 
 def cache(dataset, **options):
-    return forebay.Loader(dataset, 1, **options).stats()
+    return forebay.Loader(dataset, 1, split=False, **options).stats()
 
 
 def test_a_second_epoch_reads_nothing(photos):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 import warnings
@@ -13,6 +14,10 @@ from forebay import _checks, _native
 if TYPE_CHECKING:
     import pyarrow
 
+
+_NativeDataset: TypeAlias = _native.Dataset
+_Choice: TypeAlias = tuple[Any, ...]
+"""A method of the native dataset, its arguments, and perhaps which of its results."""
 
 Url: TypeAlias = str | os.PathLike[str]
 Format: TypeAlias = Literal[
@@ -58,21 +63,44 @@ class Dataset:
             if not is_ordered or not all(isinstance(name, str) for name in classes):
                 raise TypeError(f"classes must be a list of names, not {classes!r:.80}")
             classes = list(classes)
-        self._native = _native.Dataset(
+        self._source = (
             _urls("source", source),
             format,
             _urls("annotations", [] if annotations is None else annotations),
             classes,
             _checks.one_of("cache", cache, (None, True, False)),
         )
+        self._choices: tuple[_Choice, ...] = ()
+        self._native = _native.Dataset(*self._source)
         for warning in self._native.warnings:
             warnings.warn(f"{self._native.url}: {warning}", stacklevel=2)
 
-    @classmethod
-    def _wrap(cls, native: _native.Dataset) -> Dataset:
-        dataset = cls.__new__(cls)
+    def _chosen(self, native: _NativeDataset, *choice: Any) -> Dataset:
+        dataset = Dataset.__new__(Dataset)
+        dataset._source, dataset._choices = self._source, (*self._choices, choice)
         dataset._native = native
         return dataset
+
+    def __getstate__(self) -> dict[str, Any]:
+        """How to open it again. That waits until it is used, as it may only be passing through."""
+        return {key: getattr(self, key) for key in ("_source", "_choices", "_fingerprint")}
+
+    @functools.cached_property
+    def _native(self) -> _NativeDataset:
+        native = _native.Dataset(*self._source)
+        for method, arguments, *part in self._choices:
+            result = getattr(native, method)(*arguments)
+            native = result[part[0]] if part else result
+        if (found := native.fingerprint()) != self._fingerprint:
+            raise _native.DatasetError(
+                f"{native.url} has changed since it was sent to this process: its fingerprint was "
+                f"{self._fingerprint} and is now {found}; pin it with save_index"
+            )
+        return native
+
+    @functools.cached_property
+    def _fingerprint(self) -> str:
+        return self._native.fingerprint()
 
     def __len__(self) -> int:
         return len(self._native)
@@ -111,7 +139,7 @@ class Dataset:
             raise TypeError(
                 f'the condition must be SQL, such as "label < 10", not {condition!r:.80}'
             )
-        kept = self._wrap(self._native.filter(condition))
+        kept = self._chosen(self._native.filter(condition), "filter", (condition,))
         if len(self) and not len(kept):
             warnings.warn(f"no sample meets the condition {condition:.200}", stacklevel=2)
         return kept
@@ -131,7 +159,10 @@ class Dataset:
         if numbers.ndim != 1 or (numbers.size and numbers.dtype.kind not in "iu"):
             found = f"{numbers.dtype} of shape {numbers.shape}"
             raise TypeError(f"rows must be a flat list of integers, not {found}")
-        return self._wrap(self._native.select(np.ascontiguousarray(numbers, np.int64)))
+        # A copy, in the narrowest type, is kept for pickling.
+        is_narrow = not numbers.size or 0 <= numbers.min() <= numbers.max() < 2**32
+        numbers = numbers.astype(np.uint32 if is_narrow else np.int64)
+        return self._chosen(self._native.select(numbers), "select", (numbers,))
 
     def random_split(
         self, lengths: Sequence[int] | Sequence[float], seed: int = 0
@@ -152,7 +183,8 @@ class Dataset:
         else:
             raise ValueError(f"lengths must add up to {total} or to 1, not to {sum(lengths)}")
         seed = _checks.integer("seed", seed, 0, _checks.MAX_SEED)
-        return [self._wrap(part) for part in self._native.random_split(counts, seed)]
+        parts = enumerate(self._native.random_split(counts, seed))
+        return [self._chosen(part, "random_split", (counts, seed), at) for at, part in parts]
 
 
 def _urls(name: str, given: Any) -> list[str]:
@@ -161,4 +193,8 @@ def _urls(name: str, given: Any) -> list[str]:
         raise TypeError(
             f"{name} must be a path, a URL or a list of them, not a {type(given).__name__}"
         )
-    return [os.path.expanduser(url) for url in urls]
+    texts = map(os.path.expanduser, urls)
+    return [
+        text if "://" in text else os.path.join(os.getcwd(), text) if text else text
+        for text in texts
+    ]

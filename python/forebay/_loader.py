@@ -1,18 +1,22 @@
 """The loader."""
 
-import itertools
+import functools
 import logging
 import operator
 import weakref
-from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any, Literal, Self
 
-from forebay import _checks, _fields, _launcher, _native
-from forebay._callables import PythonSteps, dtype_name
+from forebay import _checks, _fields, _launcher, _native, _state
+from forebay._callables import PythonSteps
 from forebay._dataset import Dataset
+from forebay._ingest import Shard
 from forebay._output import NumpyOutput, TorchOutput
+from forebay._position import Position
+from forebay._split import Part, Sharing
 from forebay._stats import Stats
-from forebay.transforms import Compose, RandomSizedBBoxSafeCrop, Step, ToDtype, Transform
+from forebay._steps import compile_steps
+from forebay.transforms import Compose, Step
 
 _logger = logging.getLogger("forebay")
 
@@ -27,19 +31,25 @@ class Loader:
     new iteration starts the next epoch. A batch that you keep is never overwritten.
 
     Args:
-        dataset: The samples.
-        batch_size: Samples in a batch.
+        dataset: The samples. A shard is never split again, and a whole one stays whole.
+        batch_size: Samples in a batch of one rank.
         shuffle: Whether each epoch has its own random order.
         seed: Fixes the orders and the augmentations.
         transform: A list of `forebay.transforms` and Python callables.
         fields: What a batch holds, from `dataset.fields`. By default the format's usual ones.
         as_dict: Whether a batch is a dict by field, rather than a tuple.
         drop_last: Whether a short last batch is left out.
+        split: Whether ranks share each epoch. In a distributed job a shuffled loader does, and
+            an unshuffled one must be told. "uneven" lets their steps differ by one.
+        group: The data-parallel process group, if that is not the whole job.
+        rank: With `world_size`, overrides what torch.distributed or the launcher says.
+        nodes: For each rank, any name for its node. All ranks must pass the same list.
         threads: By default, this process's share of the cores.
         on_error: "skip" logs and counts bad samples. A shuffled loader puts another sample in the
             place of each, and an unshuffled one gives a shorter batch.
         decode: "fast" lets the JPEG decoder scale down, which changes pixels a little.
         decoded_cache: "auto" keeps decoded pixels if they fit a quarter of this rank's memory.
+        device: Where batches are delivered, such as "cuda".
         output: The library of the batches.
         channels_last: Whether images lie in memory as NHWC. Their shape stays NCHW.
         apply_exif_orientation: Whether images are turned upright.
@@ -50,7 +60,7 @@ class Loader:
 
     def __init__(
         self,
-        dataset: Dataset,
+        dataset: Dataset | Shard,
         batch_size: int,
         shuffle: bool = False,
         seed: int = 0,
@@ -58,22 +68,36 @@ class Loader:
         fields: Sequence[str] | None = None,
         as_dict: bool = False,
         drop_last: bool = False,
-        *,
+        split: bool | Literal["uneven"] | None = None,
+        group: Any = None,
+        rank: int | None = None,
+        world_size: int | None = None,
         threads: int | None = None,
         on_error: Literal["raise", "skip"] = "raise",
         decode: Literal["exact", "fast"] = "exact",
         decoded_cache: bool | Literal["auto"] = "auto",
+        device: Any = None,
         output: Literal["torch", "numpy"] = "torch",
+        *,
+        nodes: Sequence[Hashable] | None = None,
         channels_last: bool = False,
         apply_exif_orientation: bool = False,
         prefetch: int | None = None,
         masks: bool = False,
         crowds: bool = False,
     ) -> None:
+        self._is_uneven = _checks.one_of("split", split, (None, True, False, "uneven")) == "uneven"
+        self._sharing = Sharing(bool(shuffle), split, group, rank, world_size, nodes)
+        if isinstance(dataset, Shard):
+            self._sharing = Sharing(bool(shuffle), True, None, dataset.rank, None, dataset.nodes)
+            dataset = dataset.dataset
         if not isinstance(dataset, Dataset):
-            raise TypeError(f"dataset must be a forebay.Dataset, not a {type(dataset).__name__}")
+            raise TypeError(
+                f"dataset must be a forebay.Dataset or Shard, not a {type(dataset).__name__}"
+            )
         self._dataset = dataset
         self._batch_size = _checks.integer("batch_size", batch_size, 1, _MAX_COUNT)
+        self._seed = _checks.integer("seed", seed, 0, _checks.MAX_SEED)
         self._fields = _fields.check(fields, dataset._native)
         if masks and "target" not in self._fields:
             raise ValueError(
@@ -81,10 +105,18 @@ class Loader:
             )
         self._as_dict = as_dict
         is_torch = _checks.one_of("output", output, ("torch", "numpy")) == "torch"
-        self._output = (TorchOutput if is_torch else NumpyOutput)(channels_last)
-        self._steps = self._compile([] if transform is None else Compose(transform).transforms)
-        self._epoch = 0
-        self._epoch_has_started = False
+        arrays = (TorchOutput if is_torch else NumpyOutput)(channels_last)
+        steps: Sequence[Any] = [] if transform is None else Compose(transform).transforms
+        self._device = None
+        if device is not None and str(device) != "cpu":
+            if not is_torch:
+                raise ValueError(f'device={device!r} needs output="torch"')
+            from forebay._device import Device
+
+            self._device = Device(device, steps, self._fields)
+            steps = self._device.cpu_steps
+        self._steps = compile_steps(steps, dataset._native, self._fields, arrays)
+        self._position = Position()
         self._reported_rows: set[int] = set()
 
         _checks.one_of("decoded_cache", decoded_cache, ("auto", True, False))
@@ -92,14 +124,15 @@ class Loader:
             threads = _checks.integer("threads", threads, 1, _MAX_THREADS)
         if prefetch is not None:
             prefetch = _checks.integer("prefetch", prefetch, 1, _MAX_COUNT)
-        self._native = _native.Loader(
+        self._build = functools.partial(
+            _native.Loader,
             dataset._native,
             # The collector cannot see native references, and a callable may refer to this loader.
             [weakref.proxy(it) if isinstance(it, PythonSteps) else it for it in self._steps],
             self._fields,
             batch_size=self._batch_size,
             shuffle=bool(shuffle),
-            seed=_checks.integer("seed", seed, 0, _checks.MAX_SEED),
+            seed=self._seed,
             drop_last=bool(drop_last),
             threads=threads,
             prefetch=prefetch,
@@ -108,39 +141,41 @@ class Loader:
             decoded_cache=None if decoded_cache == "auto" else bool(decoded_cache),
             apply_exif=bool(apply_exif_orientation),
             channels_last=bool(channels_last),
-            local_ranks=_launcher.local_ranks(),
             masks=bool(masks),
             crowds=bool(crowds),
         )
+        self._take(self._sharing.part(may_be_early=True))
         ends_in_python = self._steps and isinstance(self._steps[-1], PythonSteps)
         self._makers = [
-            self._output.collate
+            arrays.collate
             if kind == "images" and ends_in_python
-            else _fields.maker(field, kind, dataset._native, self._output)
+            else _fields.maker(field, kind, dataset._native, arrays)
             for field, kind in zip(self._fields, self._native.field_kinds, strict=True)
         ]
 
-    def _compile(self, steps: Sequence[Any]) -> list[_native.Transform | PythonSteps]:
-        wants_bfloat16 = any(
-            isinstance(it, ToDtype) and dtype_name(it.dtype) == "bfloat16" for it in steps
-        )
-        if wants_bfloat16 and not isinstance(self._output, TorchOutput):
-            raise ValueError('NumPy has no bfloat16; use float16, or output="torch"')
-        if steps and "image" not in self._dataset.fields:
-            raise ValueError(
-                f"transforms are for images, but the fields are {self._dataset.fields}"
-            )
-        uses_boxes = "target" in self._fields or any(
-            isinstance(it, RandomSizedBBoxSafeCrop) for it in steps
-        )
-        has_boxes = uses_boxes and self._dataset._native.has_boxes
-        compiled: list[_native.Transform | PythonSteps] = []
-        for is_native, run in itertools.groupby(steps, lambda step: isinstance(step, Transform)):
-            if is_native:
-                compiled.extend(step._compile() for step in run)
-            else:
-                compiled.append(PythonSteps(list(run), self._output, has_boxes))
-        return compiled
+    def _take(self, part: Part) -> None:
+        split = _native.Split(part.rank, part.nodes, self._is_uneven)
+        self._native = self._build(split=split, local_ranks=_launcher.local_ranks())
+        self._part, self._job, self._is_compared = part, _launcher.rank_and_size(), False
+        self._check_rest(0)
+
+    def _follow_job(self, may_be_early: bool = False) -> None:
+        """Trainers often set up the process group only after the loader has been made."""
+        job = _launcher.rank_and_size()
+        if job != self._job or job[0] is None:
+            if (part := self._sharing.part(may_be_early)) != self._part:
+                self._take(part)
+            self._job = job
+
+    def _check_rest(self, handed_out: int) -> None:
+        steps, _, left_out = self._native.steps(handed_out)
+        ranks, rest = len(self._part.nodes), len(self._dataset) - handed_out
+        size = self._batch_size
+        cause = f"{rest} samples do not give {ranks} ranks equal steps at a batch size of {size}"
+        if left_out and not self._sharing.shuffle:
+            raise ValueError(f'{cause}; pass split="uneven"')
+        if left_out and not steps:
+            _logger.warning("%s, so the epoch ends without them", cause)
 
     @property
     def dataset(self) -> Dataset:
@@ -151,42 +186,99 @@ class Loader:
         return self._batch_size
 
     @property
+    def fields(self) -> list[str]:
+        return list(self._fields)
+
+    @property
     def epoch(self) -> int:
-        """The epoch of the latest iteration, or the one that `set_epoch` has chosen since."""
-        return self._epoch
+        """The epoch of the latest iteration, or the one that has been set or restored since."""
+        return self._position.epoch
+
+    @property
+    def sampler(self) -> Self:
+        """The loader itself, for code that calls `loader.sampler.set_epoch`."""
+        return self
 
     def set_epoch(self, epoch: int) -> None:
-        """Makes the next iteration run this epoch."""
-        self._epoch = _checks.integer("epoch", epoch, 0, 2**63 - 1)
-        self._epoch_has_started = False
+        """Makes the next iteration run this epoch: from a position restored in it, or whole."""
+        self._position.set_epoch(_checks.integer("epoch", epoch, 0, _state.MAX_EPOCH))
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the batches handed out so far, as plain values equal on every rank."""
+        return _state.write(self._identity(), self._position.now)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Makes the next iteration go on from there, with any ranks and any batch size."""
+        mark = _state.read(self._identity(), state_dict)
+        self._position.restore(mark, is_finished=0 < mark.samples == len(self._dataset))
+
+    def _identity(self) -> dict[str, Any]:
+        return _state.identity(
+            self._seed, self._sharing.shuffle, self._dataset._fingerprint, len(self._dataset)
+        )
 
     def stats(self) -> Stats:
         """Where the time went, and how long the loop waited."""
         return Stats(**self._native.stats())
 
     def __len__(self) -> int:
-        return len(self._native)
+        """This rank's steps in a whole epoch."""
+        self._follow_job(may_be_early=True)
+        return self._native.steps(0)[0]
 
     def __iter__(self) -> Iterator[Any]:
-        self._epoch += self._epoch_has_started
-        self._epoch_has_started = True
-        return self._batches(self._native.start(self._epoch))
+        batches = self._batches()
+        # Starts the threads, and ensures that dropping the iterator runs its `finally`.
+        next(batches)
+        return batches
 
-    def _batches(self, epoch: _native.Epoch) -> Iterator[Any]:
+    def _batches(self) -> Iterator[Any]:
+        self._follow_job()
+        position, epoch = self._position, None
+        iteration = position.begin(is_distributed=max(self._job[1], len(self._part.nodes)) > 1)
         try:
-            # A `for` loop would take a transform's StopIteration for the end of the epoch.
-            while delivery := epoch.next():
-                values, skipped = delivery
-                for row, message in skipped:
-                    if row not in self._reported_rows:
-                        self._reported_rows.add(row)
-                        _logger.warning("skipping a sample: %s", message)
-                if values:
-                    batch = map(operator.call, self._makers, values)
-                    yield (
-                        dict(zip(self._fields, batch, strict=True))
-                        if self._as_dict
-                        else tuple(batch)
-                    )
+            if iteration.start.samples:
+                self._check_rest(iteration.start.samples)
+            epoch = self._native.start(*iteration.start)
+            deliveries = self._deliveries(epoch)
+            yield None
+            if iteration.is_outdated:
+                # As with DataLoader, an epoch that is set before the first batch still counts.
+                epoch.close()
+                yield from self
+                return
+            for values, samples in self._device.ahead(deliveries) if self._device else deliveries:
+                position.advance(iteration, samples)
+                if not self._is_compared and iteration.counts:
+                    self._compare_with_other_ranks()
+                yield (
+                    dict(zip(self._fields, values, strict=True)) if self._as_dict else tuple(values)
+                )
+            position.finish(iteration, len(self._dataset))
+            if not self._is_compared:
+                self._compare_with_other_ranks()
         finally:
-            epoch.close()
+            position.drop(iteration)
+            if epoch:
+                epoch.close()
+
+    def _deliveries(self, epoch: _native.Epoch) -> Iterator[tuple[list[Any], int]]:
+        # A rank that passed over an empty batch would fall out of step.
+        keeps_empty = len(self._part.nodes) > 1 and not self._is_uneven
+        # A `for` loop would take a transform's StopIteration for the end of the epoch.
+        while delivery := epoch.next():
+            values, count, skipped, samples = delivery
+            for row, message in skipped:
+                if row not in self._reported_rows:
+                    self._reported_rows.add(row)
+                    _logger.warning("skipping a sample: %s", message)
+            if count or keeps_empty:
+                yield list(map(operator.call, self._makers, values)), samples
+
+    def _compare_with_other_ranks(self) -> None:
+        """Not for a peek, which one rank may take alone."""
+        self._is_compared = True
+        if len(self._part.nodes) > 1 and _launcher.distributed():
+            text = "{length} samples with fingerprint {fingerprint}, and seed {seed}"
+            ours = text.format_map(self._identity())
+            self._sharing.compare(self._part, self._batch_size, ours)

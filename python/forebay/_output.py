@@ -17,6 +17,8 @@ class NumpyOutput:
 
     def collate(self, samples: Sequence[Any]) -> Any:
         """Makes a batch of what a Python transform returned for each sample."""
+        if not samples:
+            return []
         first = samples[0]
         if any(type(sample) is not type(first) for sample in samples):
             return list(samples)
