@@ -13,7 +13,8 @@ demo: build
 
 test: lint .venv/bin/minio .venv/bin/azurite-blob
 	cargo test --workspace --locked
-	pytest
+	scripts/install-packages iproute2
+	scripts/loopback-only pytest
 
 lint: build .venv/test.done
 	cargo fmt --check

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import forebay
-from forebay.bench import agreement, listing, matrix, memory, scale
+from forebay.bench import agreement, listing, matrix, memory, ranks, scale
 from forebay.bench.peers import PEERS
 from forebay.bench.workloads import Data
 
@@ -17,6 +17,7 @@ SUITES = {
     "loader": matrix,
     "index": listing,
     "memory": memory,
+    "ranks": ranks,
     "scale": scale,
     "agreement": agreement,
 }

@@ -20,6 +20,8 @@ class Case:
     condition: str | None
     is_cold: bool
     """Whether each epoch opens the dataset anew, within its time."""
+    rank: int = 0
+    ranks: int = 1
 
 
 def cores() -> int:

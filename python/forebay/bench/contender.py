@@ -1,8 +1,9 @@
-"""Runs one contender in a process of its own, an epoch at a time."""
+"""Runs one contender in a process for each rank, an epoch at a time."""
 
 import multiprocessing
 import time
 from collections import Counter
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Self
 
@@ -14,31 +15,36 @@ class Contender:
     def __init__(self, name: str, case: Case, labels: Counter[int]) -> None:
         self._name = name
         self._labels = labels
+        self._ranks = []
         context = multiprocessing.get_context("spawn")
-        self._connection, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(name, case, theirs))
-        self._process.start()
-        theirs.close()
+        for rank in range(case.ranks):
+            ours, theirs = context.Pipe()
+            process = context.Process(target=_serve, args=(name, replace(case, rank=rank), theirs))
+            process.start()
+            theirs.close()
+            self._ranks.append((process, ours))
 
     def run(self, epochs: int) -> float:
         """Samples per second over whole epochs, which must each deliver the right labels."""
         try:
-            self._connection.send(epochs)
-            seconds, seen = self._connection.recv()
+            for _, connection in self._ranks:
+                connection.send(epochs)
+            seconds, seen = zip(*(connection.recv() for _, connection in self._ranks), strict=True)
         except (EOFError, ConnectionError):
             raise ChildProcessError(f"{self._name} failed; its own message is above") from None
-        for labels in seen:
-            if labels != self._labels:
+        for parts in zip(*seen, strict=True):
+            if (labels := sum(parts, Counter[int]())) != self._labels:
                 raise ChildProcessError(f"{self._name} delivered {labels}, not {self._labels}")
-        return float(epochs * self._labels.total() / seconds)
+        return float(epochs * self._labels.total() / max(seconds))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._connection.close()
-        self._process.join(timeout=10)
-        self._process.kill()
+        for process, connection in self._ranks:
+            connection.close()
+            process.join(timeout=60)
+            process.kill()
 
 
 def _serve(name: str, case: Case, connection: Connection) -> None:
@@ -47,6 +53,7 @@ def _serve(name: str, case: Case, connection: Connection) -> None:
         try:
             epochs = connection.recv()
         except EOFError:
+            getattr(kept, "close", lambda: None)()
             return
         start = time.perf_counter()
         batches = OPENERS[name](case) if kept is None else kept

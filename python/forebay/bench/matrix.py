@@ -24,11 +24,12 @@ class Row:
     workload: Workload
     target: float | None
     rivals: tuple[str, ...]
-    """Peers that do the same job, or Forebay itself as "local" or "unfiltered"."""
+    """Peers that do the same job, or Forebay itself as "local", "unfiltered" or "single"."""
     form: Form = "files"
     decoded: bool = False
     place: Literal["local", "cold", "warm"] = "local"
     filtered: bool = False
+    ranks: int = 1
 
 
 IN_PLACE = ("pytorch", "dali")
@@ -43,6 +44,8 @@ ROWS = {
     "random": Row(RANDOM, 1.25, IN_PLACE),
     "random-cached": Row(RANDOM, 2.5, ("ffcv",), decoded=True),
     "coco": Row(COCO, 2.5, IN_PLACE),
+    "two-ranks": Row(PHOTOS, 0.9, ("single",), ranks=2),
+    "two-ranks-ray": Row(PHOTOS, 2.0, ("ray",), ranks=2),
     "remote-tars": Row(PHOTOS, 2.0, ("webdataset",), "tars", place="cold"),
     "remote-files": Row(PHOTOS, 2.0, ("s3torchconnector",), place="cold"),
     "warm-tars": Row(PHOTOS, 0.95, ("local",), "tars", place="warm"),
@@ -117,7 +120,15 @@ def _case(data: Data, here: Node, row: Row, name: str, batch_size: int) -> Case:
         source = data.prepared(own, functools.partial(write_ffcv, folder, row.decoded))
     url = str(source) if row.place == "local" or name == "local" else here.serve(source)
     condition = row.workload.tenth if row.filtered and name != "unfiltered" else None
-    return Case(row.workload, url, batch_size, row.decoded, condition, row.place == "cold")
+    return Case(
+        row.workload,
+        url,
+        batch_size,
+        row.decoded,
+        condition,
+        row.place == "cold",
+        ranks=row.ranks if name == "forebay" else 1,
+    )
 
 
 def _labels(whole: forebay.Dataset, case: Case) -> Counter[int]:

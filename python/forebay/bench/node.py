@@ -23,11 +23,9 @@ class Node:
         self._relay: servers.DelayRelay | None = None
         data.work_dir.mkdir(parents=True, exist_ok=True)
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=data.work_dir))).absolute()
-        self._cache = home / "cache"
-        (home / "forebay.toml").write_text(
-            f"[tiers]\ncache.path = {json.dumps(self._cache.name)}\n"
-        )
-        os.environ["FOREBAY_CONFIG"] = str(home / "forebay.toml")
+        self._config = home / "forebay.toml"
+        self.use_cache("cache")
+        os.environ["FOREBAY_CONFIG"] = str(self._config)
         os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 
     def serve(self, folder: Path) -> str:
@@ -49,6 +47,12 @@ class Node:
     @property
     def bytes_served(self) -> int:
         return self._relay.bytes_served if self._relay else 0
+
+    def use_cache(self, name: str) -> Path:
+        """Makes datasets that are opened from now on use a cache of this name."""
+        self._config.write_text(f"[tiers]\ncache.path = {json.dumps(name)}\n")
+        self._cache = self._config.with_name(name)
+        return self._cache
 
     def empty_cache(self) -> None:
         shutil.rmtree(self._cache, ignore_errors=True)

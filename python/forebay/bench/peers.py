@@ -16,6 +16,7 @@ PEERS = {
     "pytorch": ("torchvision", "albumentations", "pycocotools"),
     "dali": ("nvidia.dali",),
     "ffcv": ("ffcv",),
+    "ray": ("ray.data", "torchvision"),
     "webdataset": ("torchvision", "webdataset"),
     "s3torchconnector": ("torchvision", "s3torchconnector"),
 }
@@ -30,6 +31,9 @@ def open_forebay(case: Case) -> Batches:
         shuffle=True,
         transform=case.workload.transform(),
         decoded_cache=case.decoded,
+        rank=case.rank,
+        world_size=case.ranks,
+        threads=-(-cores() // case.ranks),
     )
 
 
@@ -155,6 +159,8 @@ def open_ffcv(case: Case, workers: int | None = None) -> Batches:
 OPENERS: dict[str, Callable[[Case], Batches]] = {
     "forebay": open_forebay,
     "local": open_forebay,
+    "single": open_forebay,
+    "ray": torch_peers.RayEpochs,
     "unfiltered": open_forebay,
     "pytorch": torch_peers.open_pytorch,
     "webdataset": torch_peers.open_webdataset,

@@ -1,12 +1,15 @@
 """The peers that run in DataLoader's worker processes."""
 
+import contextlib
+import logging
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from forebay.bench.case import Batches, Case, cores
+from forebay.bench.ray_cluster import ray_cluster
 from forebay.bench.workloads import EROSION, LEAST_AREA, LEAST_VISIBILITY, Workload
 
 
@@ -60,8 +63,6 @@ def open_pytorch(case: Case) -> Batches:
 
 def _open_coco(case: Case) -> Batches:
     """Albumentations on OpenCV's decoder, as the workload was published."""
-    import contextlib
-
     import albumentations
     import cv2
     import torch
@@ -135,3 +136,38 @@ def open_s3torchconnector(case: Case) -> Batches:
         s3client_config=S3ClientConfig(force_path_style=True),
     )
     return _loader(dataset, case, 8 * cores())
+
+
+class RayEpochs:
+    """Ray Data on a cluster of one node. It is spared splitting: one consumer takes everything."""
+
+    def __init__(self, case: Case) -> None:
+        self._stack = contextlib.ExitStack()
+        self._stack.enter_context(ray_cluster(1, cores()))
+        import numpy as np
+        import ray.data
+
+        ray.init(logging_level="ERROR", log_to_driver=False)
+        ray.data.DataContext.get_current().enable_progress_bars = False
+        logging.getLogger("ray.data").setLevel("ERROR")
+        transform = _transform(case.workload)
+
+        def load(batch: dict[str, Any]) -> dict[str, Any]:
+            images = [transform(_decode(file)).numpy() for file in batch["bytes"]]
+            return {
+                "image": np.stack(images),
+                "label": np.array([int(Path(it).parent.name) for it in batch["path"]]),
+            }
+
+        files = ray.data.read_binary_files(case.source, include_paths=True, shuffle="files")
+        self._dataset, self._batch_size = (
+            files.map_batches(load, batch_size=case.batch_size),
+            case.batch_size,
+        )
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        for batch in self._dataset.iter_torch_batches(batch_size=self._batch_size):
+            yield batch["image"], batch["label"]
+
+    def close(self) -> None:
+        self._stack.close()
