@@ -13,7 +13,6 @@ demo: build
 
 test: lint .venv/bin/minio .venv/bin/azurite-blob
 	cargo test --workspace --locked
-	scripts/install-packages iproute2
 	scripts/loopback-only pytest
 
 lint: build .venv/test.done
@@ -29,13 +28,13 @@ format: .venv/test.done
 	ruff check --fix-only
 	ruff format
 
-# For example: make bench ARGS="--photos ~/imagenet/val"
+# For example: make bench ARGS="--photos ~/imagenet/val". Only `agreement` downloads anything.
 bench: build .venv/ffcv.done .venv/bin/minio
-	forebay bench $(ARGS)
+	$(if $(filter agreement,$(ARGS)),,scripts/loopback-only) forebay bench $(ARGS)
 
-# libjpeg-turbo needs cmake, and nasm for its SIMD code.
+# libjpeg-turbo needs cmake, and nasm for its SIMD code. loopback-only needs iproute2.
 build: .venv/demo.done
-	scripts/install-packages build-essential cmake nasm
+	scripts/install-packages build-essential cmake iproute2 nasm
 	maturin develop --release --locked --uv
 
 .venv/bin/uv:
