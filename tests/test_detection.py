@@ -276,3 +276,11 @@ def test_a_pack_moves_boxes_and_masks_with_the_pixels(coco, instances, tmp_path)
         assert difference(image, expected_image).mean() < 10
         for key, value in expected.items():
             np.testing.assert_allclose(target[key], value, rtol=1e-5, err_msg=key)
+
+
+def test_an_object_may_have_a_caption_and_an_empty_mask(coco, instances, tmp_path):
+    document = json.loads(instances.read_text())
+    document["annotations"][2].update(caption="a thing", segmentation={})
+    write(tmp_path, {"a.json": json.dumps(document).encode()})
+    dataset = forebay.Dataset(instances.parents[1] / "val2017", annotations=tmp_path / "a.json")
+    assert dataset.index["boxes"] == coco.index["boxes"]

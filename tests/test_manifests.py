@@ -141,3 +141,8 @@ def test_one_name_is_one_class_however_it_is_encoded(manifest):
 def test_likely_slips_among_labels_get_a_warning(manifest, labels, doubt):
     with pytest.warns(UserWarning, match=doubt):
         manifest("path,label\n" + "".join(f"img/c.jpg,{it}\n" for it in labels.split()))
+
+
+def test_a_list_in_a_cell_is_no_decimal_comma(manifest):
+    dataset = manifest("path;tags;weight\nimg/c.jpg;3,10;1.250\nimg/c.jpg;3,1;2.5\n")
+    assert samples(dataset, ["tags", "weight"]) == [["3,10", "3,1"], [1.25, 2.5]]

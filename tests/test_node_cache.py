@@ -115,6 +115,8 @@ def test_a_saved_index_needs_no_listing_and_pins_its_samples(
     assert_same(load(pinned), expected)
     with pytest.raises(ValueError, match="exists, and is not a saved index"):
         chosen.save_index(root / "pack/index.parquet")
+    with pytest.raises(ValueError, match="would pass for all of that folder"):
+        chosen.save_index(f"{bucket}/shards/index.parquet")
 
 
 def test_embedded_images_that_cannot_fit_point_to_pack(root, bucket, relay, configure, tmp_path):

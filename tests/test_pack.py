@@ -159,6 +159,13 @@ def test_max_side_leaves_nothing_behind_at_the_old_size(tmp_path):
     )
 
 
+def test_max_side_refuses_a_manifest_of_boxes(tmp_path):
+    write(tmp_path, {"a.jpg": encode(photo(50, 50)), "a.csv": b"filename,xmin,ymin\na.jpg,1,2"})
+    assert '"xmin"' in command(
+        "pack", tmp_path / "a.csv", tmp_path / "to", "--max-side", 9, status=2
+    )
+
+
 def test_a_bad_image_is_copied_and_reported(tmp_path):
     good = encode(photo(50, 50))
     write(tmp_path / "source", {"a.jpg": good, "b.jpg": good[:700], "c.jpg": b""})

@@ -208,3 +208,50 @@ def test_arrays_of_bytes_are_images(tmp_path, layout):
 def test_a_damaged_file_is_named_with_its_cause(tmp_path, name, content, cause):
     with pytest.raises(forebay.DatasetError, match=f"{name}.*{cause}"):
         forebay.Dataset(write(tmp_path, {name: content}) / name)
+
+
+def test_sharded_arrays_keep_their_own_labels(tmp_path):
+    for part in (1, 2, 10):
+        write(
+            tmp_path,
+            {
+                f"part{part}.npy": npy(np.full((2, 3), part)),
+                f"part{part}_labels.npy": npy([part] * 2),
+            },
+        )
+    arrays, labels = samples(forebay.Dataset(tmp_path))
+    assert [it[0] for it in arrays] == labels
+    (tmp_path / "part10_labels.npy").rename(tmp_path / "other.npy")
+    with pytest.raises(forebay.DatasetError, match="which labels belong"):
+        forebay.Dataset(tmp_path)
+
+
+def test_arrays_of_different_names_are_not_joined_silently(tmp_path):
+    with pytest.warns(UserWarning, match="joined end to end"):
+        forebay.Dataset(write(tmp_path, {"images.npy": npy(PIXELS), "masks.npy": npy(PIXELS)}))
+
+
+def test_numbers_find_their_class_among_folders_named_by_numbers(tmp_path):
+    write(
+        tmp_path,
+        {"0.tar": tar({"a.png": FILES[0], "a.cls": b"2", "b.png": FILES[0], "b.cls": b"10"})},
+    )
+    dataset = forebay.Dataset(tmp_path, classes=sorted(map(str, range(12))))
+    assert samples(dataset, ["label", "class_name"]) == [[4, 2], ["2", "10"]]
+
+
+def test_the_image_is_the_photo_and_not_its_mask(tmp_path):
+    photo, other = FILES[:2]
+    files = {
+        "a.parquet": parquet({"conditioning_image": [other], "image": [photo]}),
+        "a.tar": tar({"0.depth.png": other, "0.rgb.png": photo}),
+    }
+    for name in files:
+        assert_same(
+            samples(forebay.Dataset(write(tmp_path, files) / name))[0],
+            [PIXELS[0].transpose(2, 0, 1)],
+        )
+    with pytest.warns(UserWarning, match='"image" is "left.png"'):
+        forebay.Dataset(
+            write(tmp_path, {"b.tar": tar({"0.left.png": photo, "0.right.png": other})}) / "b.tar"
+        )

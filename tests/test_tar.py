@@ -1,4 +1,5 @@
 import gzip
+import subprocess
 import tarfile
 
 import pytest
@@ -97,3 +98,10 @@ WHOLE = tar({f"{n}.jpg": bytes(1024) for n in range(3)}, tarfile.GNU_FORMAT)
 def test_a_damaged_shard_loses_no_sample_silently(tmp_path, content, cause):
     with pytest.raises(forebay.DatasetError, match=rf"1\.tar.*{cause}"):
         forebay.Dataset(write(tmp_path, {"0.tar": WHOLE, "1.tar": content}))
+
+
+def test_links_are_not_left_out_silently(tmp_path):
+    (write(tmp_path, {"a.jpg": JPEG}) / "b.jpg").hardlink_to(tmp_path / "a.jpg")
+    subprocess.run(["tar", "-cf", "0.tar", "a.jpg", "b.jpg"], cwd=tmp_path, check=True)
+    with pytest.warns(UserWarning, match=r"links are left out.*b\.jpg"):
+        forebay.Dataset(tmp_path / "0.tar")

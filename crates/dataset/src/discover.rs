@@ -47,7 +47,7 @@ const JUNK: &[&str] = &[
 ];
 
 pub(crate) const SPLITS: &[&str] =
-    &["train", "training", "val", "valid", "validation", "test", "testing"];
+    &["train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing"];
 
 pub(crate) fn has_extension(name: impl AsRef<OsStr>, extensions: &[&str]) -> bool {
     let extension = Path::new(&name).extension().unwrap_or_default();

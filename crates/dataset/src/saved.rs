@@ -141,6 +141,18 @@ impl Dataset {
     /// Writes the selected rows, with the versions of their files, to `url`.
     pub fn save_index(&self, url: &std::ffi::OsStr, stop: &Stop) -> Result<(), Error> {
         let (index, target) = (self.index(), self.stores().locate(url)?);
+        let holds_source = || {
+            (0..index.object_count())
+                .any(|it| index.location(it).is_ok_and(|it| it.below(&target.parent()).is_some()))
+        };
+        if target.name() == crate::PACK_INDEX
+            && index.meta.format != Format::Folder
+            && holds_source()
+        {
+            return Err(unwritable(format!(
+                "as {target}, it would pass for all of that folder; give it another name"
+            )));
+        }
         // A slip of the hand must not replace a manifest or a pack's index with this.
         if let Some(old) = target.stat(stop)? {
             let header = match ParquetFile::open(&old, stop).and_then(|file| Header::of(&file)) {

@@ -11,6 +11,9 @@ use crate::{Error, Options};
 /// For an image that `max_side` shrinks, when no quality is given.
 const SHRUNK_QUALITY: u8 = 90;
 
+const COORDINATES: &[&str] =
+    &["box", "xmin", "x_min", "keypoint", "landmark", "polygon", "segmentation"];
+
 pub(crate) struct Member {
     pub extension: String,
     pub bytes: Vec<u8>,
@@ -59,7 +62,9 @@ impl<'a> Converter<'a> {
         let mut meta =
             Meta { format: Format::Pack, root: None, is_embedded: false, ..dataset.meta().clone() };
         let has_boxes = |it: &&arrow_schema::FieldRef| {
-            format!("{} {}", it.name(), it.data_type()).to_lowercase().contains("box")
+            let described = format!("{} {}", it.name(), it.data_type()).to_lowercase();
+            COORDINATES.iter().any(|word| described.contains(word))
+                || matches!(&**it.name(), "x1" | "x" | "left")
         };
         if dataset.is_empty() {
             return refuse("no sample is selected");
@@ -70,7 +75,7 @@ impl<'a> Converter<'a> {
             && !meta.has_boxes
         {
             return refuse(&format!(
-                "--max-side would not move the boxes in its column {:?}",
+                "--max-side would not move the coordinates in its column {:?}",
                 column.name()
             ));
         }

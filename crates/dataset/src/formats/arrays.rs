@@ -1,5 +1,6 @@
 //! Files of records that all have one length: CIFAR-10's batches and NumPy's arrays.
 
+use std::collections::HashMap;
 use std::io::Read;
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use npyz::{DType, NpyFile, NpyHeader, Order};
 
 use super::labels::labels;
 use super::{Build, read_text};
+use crate::discover::Found;
 use crate::error::{Outcome, refuse};
 use crate::index::{BATCH_ROWS, Rows};
 use crate::{ArrayType, Format, Meta, RawImage};
@@ -154,6 +156,33 @@ fn as_image(array: &ArrayType) -> Option<RawImage> {
     })
 }
 
+type Npy<'a> = (&'a Object, ArrayType, Records);
+
+/// Puts files of labels in the order of their arrays. Names sort unreliably: `1_y` follows `10_y`.
+fn pair<'a>(found: &Found, files: &[Npy], labels: Vec<Npy<'a>>) -> Outcome<Vec<Npy<'a>>> {
+    let numbers = |file: &Npy| -> Vec<u64> {
+        let name = found.name_of(file.0).to_string_lossy().into_owned();
+        name.split(|it: char| !it.is_ascii_digit()).filter_map(|it| it.parse().ok()).collect()
+    };
+    if labels.is_empty() || labels.len() == 1 && files.iter().map(numbers).is_sorted() {
+        return Ok(labels);
+    }
+    let by_number: HashMap<_, _> = labels.iter().map(|it| (numbers(it), it)).collect();
+    let paired: Option<Vec<_>> =
+        files.iter().map(|it| by_number.get(&numbers(it)).copied().cloned()).collect();
+    let paired = paired.filter(|_| by_number.len() == files.len() && labels.len() == files.len());
+    let fits = |labels: &Vec<Npy>| {
+        labels.iter().map(|it| it.2.count).eq(files.iter().map(|it| it.2.count))
+    };
+    match paired.or((!found.annotations.is_empty()).then_some(labels)).filter(fits) {
+        Some(labels) => Ok(labels),
+        None => refuse!(
+            "it is unclear which labels belong to which array; \
+             pass a list of arrays, and as annotations a list with the labels of each"
+        ),
+    }
+}
+
 /// Arrays of one number a row are the labels of the others.
 pub(super) fn build_npy(build: &mut Build) -> Outcome<Meta> {
     let (found, stop) = (build.found, build.stop);
@@ -185,6 +214,12 @@ pub(super) fn build_npy(build: &mut Build) -> Outcome<Meta> {
     } else if let Some(odd) = label_files.iter().find(|it| !is_labels(&it.1)) {
         refuse!("labels are one number a row, but {}", describe(odd));
     }
+    let label_files = pair(found, &files, label_files)?;
+    let word = |file: &Npy| file.0.location.name().to_string_lossy().replace(char::is_numeric, "");
+    let warnings = files.iter().find(|it| word(it) != word(&files[0])).map(|other| {
+        let [one, other] = [&files[0], other].map(|it| it.0.location.name().display());
+        format!("{one} and {other} are joined end to end; if they differ in kind, name one")
+    });
     let numbers = label_files.iter().map(|it| build.about(it.0, |file| npy_numbers(file, stop)));
     let numbers = numbers.collect::<Outcome<Vec<_>>>()?.concat();
     let count: u64 = files.iter().map(|it| it.2.count).sum();
@@ -203,6 +238,7 @@ pub(super) fn build_npy(build: &mut Build) -> Outcome<Meta> {
     let mut meta = Meta {
         raw_image: as_image(&array),
         array: Some(array),
+        warnings: warnings.into_iter().collect(),
         ..Meta::images(Format::Npy, classes)
     };
     meta.stored.push("array".into());

@@ -16,7 +16,7 @@ use serde_json::Value;
 
 use super::columns::Columns;
 use super::parquet_file::ParquetFile;
-use super::{Build, THREADS};
+use super::{Build, THREADS, image_doubt, image_rank};
 use crate::discover::IMAGES;
 use crate::error::{Fault, Outcome, refuse};
 use crate::index::{Index, Rows, free_name};
@@ -80,7 +80,9 @@ fn file_columns(file: &ParquetFile) -> (Vec<String>, bool) {
             .chain(IMAGES)
             .any(|it| name.to_lowercase().contains(it)),
     };
-    let image = names.iter().position(is_image);
+    let image = (0..names.len())
+        .filter(|&at| is_image(&names[at]))
+        .min_by_key(|&at| image_rank(&names[at]));
     image.inspect(|&at| names[..=at].rotate_right(1));
     (names, image.is_some())
 }
@@ -211,7 +213,8 @@ pub(super) fn build(build: &mut Build) -> Outcome<Meta> {
             build.writer.add_rows(rows.finish(columns.next(&part.rest)?))?;
         }
     }
-    let (natural, warnings) = (stored[..1].into(), std::mem::take(&mut columns.warnings));
+    let (natural, mut warnings) = (stored[..1].into(), std::mem::take(&mut columns.warnings));
+    warnings.extend(image_doubt(&names).filter(|_| has_image));
     let mut meta = Meta {
         format: Format::Parquet,
         is_embedded: true,

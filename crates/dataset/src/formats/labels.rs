@@ -66,6 +66,19 @@ pub(crate) fn labels(
     let numbers = column.as_primitive::<Int64Type>();
     let is_own_number = |(label, name): (usize, &String)| *name == label.to_string();
     let names = names.filter(|names| !names.iter().enumerate().all(is_own_number));
+    // Folders named by numbers are sorted as text, so there the class "2" has another label.
+    let is_of_folders = |given: &&[String]| {
+        given.iter().all(|it| it.parse::<i64>().is_ok())
+            && !given.iter().enumerate().all(is_own_number)
+    };
+    if let Some(given) = given.filter(is_of_folders).filter(|_| names.is_none()) {
+        let plain = given.iter().filter_map(|it| it.parse::<i64>().ok()).map(|it| it.to_string());
+        let classes = Classes::new(plain.collect(), "in classes")?;
+        let labels = numbers
+            .iter()
+            .map(|it| it.map(|it| classes.label("its class", &it.to_string())).transpose());
+        return Ok((Arc::new(labels.collect::<Outcome<Int64Array>>()?), given.into()));
+    }
     match (names, given) {
         (Some(names), Some(given)) if names != given => {
             let classes = Classes::new(given.into(), "in classes")?;

@@ -143,6 +143,25 @@ fn read_text<T>(file: &Object, stop: &Stop, parse: impl FnOnce(&str) -> Outcome<
     parse(&text)
 }
 
+/// Orders the image fields of a sample: the photo first, and masks and the like last.
+fn image_rank(field: &str) -> u8 {
+    const PHOTOS: &[&str] = &["image", "img", "rgb", "photo", "color", "pixel_values"];
+    const OTHERS: &[&str] = &["mask", "depth", "seg", "label", "annot", "condition", "normal"];
+    let field = field.to_lowercase();
+    let stem = field.rsplit_once('.').map_or(&*field, |it| it.0);
+    if PHOTOS.contains(&stem) || crate::discover::IMAGES.contains(&&*field) {
+        return 0;
+    }
+    1 + u8::from(OTHERS.iter().any(|word| field.contains(word)))
+}
+
+/// Says which of `images`, sorted by rank, was taken, if that was a guess.
+fn image_doubt(images: &[impl AsRef<str>]) -> Option<String> {
+    let [one, other] = images.first_chunk()?.each_ref().map(AsRef::as_ref);
+    (image_rank(one) > 0 && image_rank(one) == image_rank(other))
+        .then(|| format!("the field \"image\" is {one:?}, and {other:?} comes as bytes"))
+}
+
 /// "X: 3, such as Y", unless there are none.
 fn count_and_example(
     what: &str,

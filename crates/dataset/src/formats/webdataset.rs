@@ -8,7 +8,7 @@ use arrow_array::{ArrayRef, Int64Array, LargeStringArray};
 use forebay_store::{CELL, Object};
 
 use super::labels::labels;
-use super::{Build, Scanner, count_and_example};
+use super::{Build, Scanner, count_and_example, image_doubt, image_rank};
 use crate::discover::{IMAGES, is_junk};
 use crate::error::{Outcome, refuse};
 use crate::feed::MAX_SAMPLE_BYTES;
@@ -34,6 +34,7 @@ struct Sample {
 struct Shard {
     fields: Vec<String>,
     samples: Vec<Sample>,
+    links: Vec<String>,
 }
 
 pub(super) fn build(build: &mut Build) -> Outcome<Meta> {
@@ -42,7 +43,7 @@ pub(super) fn build(build: &mut Build) -> Outcome<Meta> {
     let fields: BTreeSet<&str> =
         shards.iter().flat_map(|it| &it.fields).map(String::as_str).collect();
     check_fields(fields.len(), fields.first().copied())?;
-    let images = image_fields(&shards, &fields);
+    let (images, doubt) = image_fields(&shards, &fields);
 
     let texts = shards.iter().flat_map(|it| &it.samples).map(|sample| sample.label.as_deref());
     let numbers = texts.clone().map(|text| text.map(str::parse::<i64>).transpose());
@@ -84,6 +85,9 @@ pub(super) fn build(build: &mut Build) -> Outcome<Meta> {
         build.writer.add_rows(rows.finish(labels))?;
         done += shard.samples.len();
     }
+    let links = shards.iter().flat_map(|shard| &shard.links);
+    let links =
+        count_and_example("links are left out (make it with tar -h --hard-dereference)", links);
     let torn = shards.iter().flat_map(|shard| {
         let mut seen = HashSet::new();
         shard.samples.iter().map(|sample| &sample.key).filter(move |&key| !seen.insert(key))
@@ -94,7 +98,7 @@ pub(super) fn build(build: &mut Build) -> Outcome<Meta> {
         classes: classes.unwrap_or_default(),
         natural: natural.collect(),
         stored,
-        warnings: count_and_example(what, torn).into_iter().collect(),
+        warnings: [count_and_example(what, torn), links, doubt].into_iter().flatten().collect(),
         ..Meta::default()
     })
 }
@@ -111,19 +115,22 @@ fn check_fields(count: usize, example: Option<&str>) -> Outcome<()> {
 
 /// The fields that `image` stands for. Where samples have several images, it is always the same
 /// one, so that a mask never takes the place of a missing photo.
-fn image_fields<'a>(shards: &[Shard], fields: &BTreeSet<&'a str>) -> Vec<&'a str> {
+fn image_fields<'a>(
+    shards: &[Shard],
+    fields: &BTreeSet<&'a str>,
+) -> (Vec<&'a str>, Option<String>) {
     let rank = |name: &str| IMAGES.iter().position(|it| name.rsplit('.').next() == Some(it));
     let mut images: Vec<_> = fields.iter().copied().filter(|name| rank(name).is_some()).collect();
-    images.sort_by_key(|name| (name.contains('.'), rank(name)));
+    images.sort_by_key(|name| (image_rank(name), name.contains('.'), rank(name)));
     let has_several = |shard: &Shard| {
         shard.samples.iter().any(|it| {
             it.members.iter().filter(|it| images.contains(&&*shard.fields[it.0])).count() > 1
         })
     };
     if images.len() > 1 && shards.iter().any(has_several) {
-        images.truncate(1);
+        return (images[..1].into(), image_doubt(&images));
     }
-    images
+    (images, None)
 }
 
 /// A member's key and field; none for metadata and litter.
@@ -171,8 +178,11 @@ fn scan(file: &Object, scanner: &Scanner) -> Outcome<Shard> {
         if end > file.size {
             break;
         }
-        let Some((key, field)) = split(&name).filter(|_| entry.header().entry_type().is_file())
-        else {
+        let kind = entry.header().entry_type();
+        if (kind.is_hard_link() || kind.is_symlink()) && split(&name).is_some() {
+            shard.links.push(name.clone());
+        }
+        let Some((key, field)) = split(&name).filter(|_| kind.is_file()) else {
             continue;
         };
         let is_label = field == "cls" && size <= LONGEST_LABEL;

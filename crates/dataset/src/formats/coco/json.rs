@@ -42,6 +42,13 @@ pub(super) struct Annotation {
     pub caption: Option<String>,
 }
 
+impl Annotation {
+    /// As opposed to a caption of the whole image.
+    pub fn is_object(&self) -> bool {
+        self.caption.is_none() || self.bbox.is_some() && self.category_id.is_some()
+    }
+}
+
 #[derive(Clone, Copy, Deserialize, PartialEq)]
 #[serde(untagged, expecting = "0 or 1")]
 pub(super) enum Flag {
@@ -63,8 +70,8 @@ pub(super) enum Segmentation {
 
 #[derive(Deserialize)]
 struct Rle {
-    size: [u32; 2],
-    counts: Counts,
+    size: Option<[u32; 2]>,
+    counts: Option<Counts>,
 }
 
 #[derive(Deserialize)]
@@ -93,6 +100,9 @@ impl<'de> Deserialize<'de> for Segmentation {
 
             fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Segmentation, A::Error> {
                 let Rle { size, counts } = Rle::deserialize(MapAccessDeserializer::new(map))?;
+                let Some((size, counts)) = size.zip(counts) else {
+                    return Ok(Segmentation::Polygons(Vec::new()));
+                };
                 let counts = match counts {
                     Counts::Plain(counts) => Some(counts),
                     Counts::Packed(text) => unpack(&text),

@@ -41,7 +41,7 @@ pub(super) fn build(build: &mut Build) -> Outcome<Meta> {
     let entries: Vec<Entry> = entries.into_values().collect();
     let annotations = || entries.iter().flat_map(|entry| &entry.1);
     let has_captions = annotations().any(|it| it.caption.is_some());
-    let has_boxes = !has_captions || annotations().any(|it| it.caption.is_none());
+    let has_boxes = !has_captions || annotations().any(|it| it.is_object());
     for id in annotations().filter_map(|it| it.category_id) {
         categories.entry(id).or_insert_with(|| id.to_string());
     }
@@ -122,11 +122,11 @@ fn add_file(
         }
         entries.entry(image.id).or_insert((image, Vec::new()));
     }
-    let has_objects = |entry: &Entry| entry.1.iter().any(|it| it.caption.is_none());
+    let has_objects = |entry: &Entry| entry.1.iter().any(|it| it.is_object());
     let described: HashSet<i64> =
         entries.values().filter(|it| has_objects(it)).map(|it| it.0.id).collect();
     for annotation in file.annotations {
-        if annotation.caption.is_none() && described.contains(&annotation.image_id) {
+        if annotation.is_object() && described.contains(&annotation.image_id) {
             refuse!(
                 "two files have objects for image {}, which would count twice",
                 annotation.image_id
@@ -166,7 +166,7 @@ fn object_columns(
     let mut runs = ListBuilder::new(ListBuilder::new(UInt32Builder::new()));
     for (image, annotations) in chunk {
         let mut ids = BTreeSet::new();
-        for object in annotations.iter().filter(|it| it.caption.is_none()) {
+        for object in annotations.iter().filter(|it| it.is_object()) {
             let (Some(&[left, top, width, height]), Some(id)) =
                 (object.bbox.as_deref(), object.category_id)
             else {

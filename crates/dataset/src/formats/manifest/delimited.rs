@@ -112,7 +112,11 @@ pub(super) fn read(text: &str) -> Outcome<Vec<RecordBatch>> {
     // Spreadsheets separate by semicolons where the comma is the decimal mark.
     let is_decimal =
         |cell: &str| cell.contains(',') && with_decimal_point(cell).parse::<f64>().is_ok();
-    let has_decimal_comma = delimiter == b';' && cells.iter().flatten().flatten().any(is_decimal);
+    let is_decimal_point = |cell: &str| {
+        cell.parse::<f64>().is_ok() && cell.contains('.') && with_decimal_point(cell) == cell
+    };
+    let any = |is: &dyn Fn(&str) -> bool| cells.iter().flatten().flatten().any(is);
+    let has_decimal_comma = delimiter == b';' && any(&is_decimal) && !any(&is_decimal_point);
     for (number, (title, cells)) in (1..).zip(header.iter().zip(cells)) {
         let name = plain_name(title);
         if !name.is_empty() && columns.iter().any(|it| it.0 == name) {
