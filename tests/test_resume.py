@@ -6,7 +6,7 @@ import pytest
 
 import forebay
 from forebay import transforms as T
-from images import dataset_of
+from images import dataset_of, encode, photo
 
 
 def loader_of(dataset, batch_size=4, **options):
@@ -81,6 +81,46 @@ def test_a_peek_moves_nothing_in_a_distributed_job(photos):
     assert flat(loader) == flat(batches)
     next(iter(loader))
     assert flat(loader) == flat(original)
+
+
+@pytest.mark.parametrize("step", [0, 2, 7])
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_a_peek_from_inside_the_loop_moves_nothing(photos, step, is_kept):
+    calm, curious = (loader_of(photos, 2, rank=0, world_size=2) for _ in range(2))
+    for _ in range(2):
+        for number, (expected, batch) in enumerate(zip(calm, curious, strict=True)):
+            assert flat([batch]) == flat([expected])
+            assert curious.state_dict() == calm.state_dict()
+            if number == step:
+                peek = iter(curious)
+                next(peek)
+                if not is_kept:
+                    del peek
+        assert curious.state_dict() == calm.state_dict()
+
+
+def test_a_restored_position_is_used_once(photos):
+    loader = resumed(photos, {**loader_of(photos).state_dict(), "samples": 20})
+    batches = iter(loader)
+    loader.set_epoch(0)
+    assert (len(flat(batches)), len(flat(loader)), loader.epoch) == (10, 30, 1)
+
+
+def test_one_bad_sample_after_a_resume_is_not_most(tmp_path):
+    dataset = dataset_of(tmp_path, *[encode(photo(8, 8))] * 8, b"")
+    options = {"shuffle": False, "on_error": "skip"}
+    state = {**loader_of(dataset, **options).state_dict(), "samples": 8}
+    assert flat(resumed(dataset, state, **options)) == []
+
+
+def test_a_pinned_index_deals_as_its_selection_does(photos, tmp_path):
+    chosen = photos.filter("label > 0")
+    chosen.save_index(tmp_path / "pinned")
+    ours, theirs = (
+        [image for _, image in flat(loader_of(it, rank=1, world_size=2))]
+        for it in (chosen, forebay.Dataset(tmp_path / "pinned"))
+    )
+    assert ours == theirs
 
 
 def test_an_iterator_that_gave_nothing_moves_nothing(photos):

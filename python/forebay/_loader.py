@@ -237,7 +237,7 @@ class Loader:
         position, epoch = self._position, None
         iteration = position.begin(is_distributed=max(self._job[1], len(self._part.nodes)) > 1)
         try:
-            if iteration.start.samples:
+            if iteration.start.samples or not self._sharing.shuffle:
                 self._check_rest(iteration.start.samples)
             epoch = self._native.start(*iteration.start)
             deliveries = self._deliveries(epoch)

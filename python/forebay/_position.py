@@ -17,7 +17,10 @@ class Iteration:
     peek: int
     """Dropped after at most this many batches, it moves nothing."""
     before: tuple[Mark, Mark | None]
+    displaced: "tuple[Iteration, Mark, Mark | None] | None"
+    """The iteration that was open when it began, and the position that this had reached."""
     batches: float = 0
+    is_dropped: bool = False
     is_outdated: bool = False
     """Whether another start has been chosen since it began."""
 
@@ -49,7 +52,7 @@ class Position:
         self.now = self._next = restored if restored and restored.epoch == epoch else Mark(epoch, 0)
         # Lightning sets the epoch after it has made the iterator.
         if self._latest and self._latest.start.epoch == epoch:
-            self._latest.before = (self.now, self._next)
+            self._latest.before, self._latest.displaced = (self.now, self._next), None
         else:
             self._outdate()
 
@@ -58,25 +61,40 @@ class Position:
             self._latest.is_outdated, self._latest = True, None
 
     def begin(self, is_distributed: bool) -> Iteration:
-        if self._latest and (is_distributed or self._restored):
-            self.drop(self._latest)
+        running = self._latest and (self._latest, self.now, self._next)
+        if self._latest and (is_distributed or self._restored) and not self._latest.counts:
+            self.now, self._next = self._latest.before
         start = self._next or Mark(self.now.epoch + 1, 0)
-        self._latest = Iteration(start, int(is_distributed), (self.now, self._next))
+        self._latest = Iteration(start, int(is_distributed), (self.now, self._next), running)
         self.now, self._next = start, None
         return self._latest
 
     def advance(self, iteration: Iteration, samples: int, batches: float = 1) -> None:
-        iteration.batches += batches
+        latest = self._latest
+        if latest and latest.displaced and latest.displaced[0] is iteration and not latest.counts:
+            self._undo(latest)
         if iteration is self._latest:
+            if not iteration.batches and self._next == iteration.start:
+                self._next = None
             self.now = Mark(iteration.start.epoch, samples)
-            if self._restored and iteration.counts:
-                self._restored = None
+        iteration.batches += batches
+        if iteration is self._latest and iteration.counts:
+            self._restored = iteration.displaced = None
 
     def finish(self, iteration: Iteration, samples: int) -> None:
         self.advance(iteration, samples, math.inf)
 
     def drop(self, iteration: Iteration) -> None:
+        iteration.is_dropped = True
         if iteration is self._latest:
-            self._latest = None
-            if not iteration.counts:
-                self.now, self._next = iteration.before
+            if iteration.counts:
+                self._latest = None
+            else:
+                self._undo(iteration)
+
+    def _undo(self, peek: Iteration) -> None:
+        """A peek from inside a running loop hands the position back to that loop."""
+        if peek.displaced and not peek.displaced[0].is_dropped:
+            self._latest, self.now, self._next = peek.displaced
+        else:
+            self._latest, (self.now, self._next) = None, peek.before

@@ -1,5 +1,6 @@
 """Hugging Face's Trainer, fed and resumed by a Loader."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -64,7 +65,17 @@ class _KeepPosition(transformers.TrainerCallback):  # type: ignore[misc]
                     "the checkpoint has no position of a forebay.Loader; "
                     "set ignore_data_skip to start its epoch again"
                 )
-            self._loader.load_state_dict(state.stateful_callbacks[_STATE])
+            saved = state.stateful_callbacks[_STATE]
+            # The Trainer works out the epoch from its count of steps.
+            if saved["steps"] != self._steps(args):
+                raise ValueError(
+                    f"an epoch had {saved['steps']} steps and now has {self._steps(args)}; resume "
+                    "at the same global batch size, or set ignore_data_skip"
+                )
+            self._loader.load_state_dict(saved)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        state.stateful_callbacks[_STATE] = self._loader.state_dict()
+        state.stateful_callbacks[_STATE] = {**self._loader.state_dict(), "steps": self._steps(args)}
+
+    def _steps(self, args: Any) -> int:
+        return math.ceil(len(self._loader) / int(args.gradient_accumulation_steps))

@@ -15,6 +15,8 @@ const STOP_PATIENCE: Duration = Duration::from_secs(2);
 
 /// "Most samples are bad" is judged from this many on, so one bad stretch does not end a long epoch.
 const JUDGED_FROM: usize = 1000;
+/// A rank's share of a small dataset says little about the whole.
+const SMALLEST_SHARE: usize = 32;
 
 /// What [`Epoch::next`] found.
 pub enum Next {
@@ -78,8 +80,11 @@ impl Epoch {
         let positions = self.plan.slots;
         let (failed, tried) =
             (self.failed, positions.min(self.taken * self.plan.job.options.batch_size.get()));
+        let (len, ranks) = (self.plan.job.dataset.len(), self.plan.job.options.split.ranks());
+        // Not what is left after a resume, of which one bad sample may be most.
+        let share = (len / ranks).max(len.min(SMALLEST_SHARE));
         if let Some(last) = batch.skipped.last()
-            && 2 * failed > tried.max(JUDGED_FROM.min(positions))
+            && 2 * failed > tried.max(JUDGED_FROM.min(share))
         {
             return Err(Error::MostlyBad { failed, tried, last: last.clone() });
         }

@@ -30,7 +30,7 @@ impl Plan {
     }
 
     pub fn batch(&self, number: usize) -> Vec<Dealt> {
-        self.deal.batch(&self.order, number, |sample| self.job.dataset.row(sample as usize) as u64)
+        self.deal.batch(&self.order, number)
     }
 
     /// Reads from `first_slot` on: the image, if it is needed, then the stored fields.

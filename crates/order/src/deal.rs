@@ -126,14 +126,9 @@ impl Deal {
         ((step.end - step.start) as usize).saturating_sub(rank).div_ceil(self.split.ranks())
     }
 
-    /// This rank's batch of a step. A sample's home follows from its row, so that all selections of
-    /// a dataset agree on it.
-    pub fn batch(
-        &self,
-        order: &EpochOrder,
-        step: usize,
-        row_of: impl Fn(u64) -> u64,
-    ) -> Vec<Dealt> {
+    /// This rank's batch of a step. A sample's home follows from its number alone, so ranks whose
+    /// datasets have one fingerprint deal alike.
+    pub fn batch(&self, order: &EpochOrder, step: usize) -> Vec<Dealt> {
         let (positions, Split { rank: own, nodes, .. }) = (self.positions(step), &self.split);
         let at_home =
             |position| Dealt { position, sample: order.sample(position), home: Home::Rank };
@@ -144,7 +139,7 @@ impl Deal {
         let mut room: Vec<_> = (0..nodes.len()).map(|rank| self.share(&positions, rank)).collect();
         let (mut batch, mut spare) = (Vec::with_capacity(room[*own]), Vec::new());
         for dealt in positions.map(at_home) {
-            let home = Random::new(row_of(dealt.sample)).below(nodes.len() as u64) as usize;
+            let home = Random::new(dealt.sample).below(nodes.len() as u64) as usize;
             match room[home].checked_sub(1) {
                 Some(left) => {
                     room[home] = left;

@@ -17,7 +17,7 @@ fn steps(
     let step = |step| {
         let takers = deals.iter().filter(|deal| step < deal.own_steps());
         let batch = |deal: &Deal| {
-            let batch = deal.batch(order, step, |sample| sample);
+            let batch = deal.batch(order, step);
             assert_eq!(batch.len(), deal.own_len(step));
             batch
         };

@@ -26,8 +26,6 @@ impl Split {
             Deal::new(0..len, batch_size.get(), false, self.0.clone()),
         );
         let steps = deal.steps().checked_sub(1).into_iter().flat_map(|last| [0, last]);
-        steps
-            .map(|step| deal.batch(&order, step, |it| it).iter().map(|it| it.sample).collect())
-            .collect()
+        steps.map(|step| deal.batch(&order, step).iter().map(|it| it.sample).collect()).collect()
     }
 }

@@ -159,7 +159,9 @@ class RayEpochs:
                 "label": np.array([int(Path(it).parent.name) for it in batch["path"]]),
             }
 
-        files = ray.data.read_binary_files(case.source, include_paths=True, shuffle="files", override_num_blocks=8 * cores())
+        files = ray.data.read_binary_files(
+            case.source, include_paths=True, shuffle="files", override_num_blocks=8 * cores()
+        )
         self._dataset, self._batch_size = (
             files.map_batches(load, batch_size=case.batch_size),
             case.batch_size,
