@@ -61,7 +61,7 @@ class Position:
             self._latest.is_outdated, self._latest = True, None
 
     def begin(self, is_distributed: bool) -> Iteration:
-        running = self._latest and (self._latest, self.now, self._next)
+        running = (self._latest, self.now, self._next) if self._latest else None
         if self._latest and (is_distributed or self._restored) and not self._latest.counts:
             self.now, self._next = self._latest.before
         start = self._next or Mark(self.now.epoch + 1, 0)
