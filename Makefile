@@ -11,7 +11,7 @@ export PATH := $(VENV)/bin:$(PATH)
 demo: build
 	python examples/demo.py
 
-test: lint .venv/bin/minio .venv/bin/azurite-blob
+test: lint .venv/bin/minio .venv/bin/azurite-blob .venv/deepspeed-0.19.6
 	cargo test --workspace --locked
 	scripts/loopback-only pytest
 
@@ -55,6 +55,10 @@ build: .venv/demo.done
 	command -v npm >/dev/null || scripts/install-packages npm
 	npm install --prefix .venv/azurite --silent --no-audit --no-fund --ignore-scripts azurite@3.35.0
 	ln -sf ../azurite/node_modules/.bin/azurite-blob $@
+
+# The last release that had Nebula, beside the newest.
+.venv/deepspeed-0.19.6: | .venv/bin/uv
+	uv pip install --quiet --no-deps --target $@ deepspeed==0.19.6
 
 .venv/ffcv.done: .venv/bench.done
 	scripts/install-packages libopencv-dev libturbojpeg0-dev pkg-config

@@ -1,6 +1,9 @@
-"""Draws a dataset of shapes, and trains a small network on it through the loader."""
+"""Draws a dataset of shapes, trains a small network on it, kills the training and resumes it."""
 
+import multiprocessing
+import os
 import random
+import signal
 import sys
 import tempfile
 import time
@@ -16,6 +19,8 @@ from forebay import transforms as T
 SHAPES = ("circle", "cross", "square", "triangle")
 MEAN, STD = (0.4, 0.4, 0.4), (0.25, 0.25, 0.25)
 EPOCHS = 6
+SAVE_EVERY = 10
+KILLED_AT = 155
 
 
 def draw_dataset(folder: Path, count: int) -> None:
@@ -52,7 +57,7 @@ def accuracy(model: nn.Module, loader: forebay.Loader) -> float:
     return right / len(loader.dataset)
 
 
-def train(root: Path) -> float:
+def train(root: Path, killed_at: int | None = None) -> float:
     train_set = forebay.Dataset(root / "train")
     validation_set = forebay.Dataset(root / "val", classes=train_set.classes)
     augment = [T.RandomResizedCrop(32, scale=(0.6, 1)), T.RandomHorizontalFlip()]
@@ -67,18 +72,34 @@ def train(root: Path) -> float:
     model = make_model(len(train_set.classes))
     optimizer = torch.optim.AdamW(model.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, EPOCHS * len(loader))
-    print(f"before training: {accuracy(model, validation):.1%} right")
-    for _ in range(EPOCHS):
+    checkpoints = forebay.Checkpointer(root / "checkpoints", keep=2)
+    state = {"model": model, "optimizer": optimizer, "schedule": schedule, "loader": loader}
+    step = checkpoints.restore(state) or 0
+    print(f"{f'resumed at step {step}' if step else 'before training'}: ", end="")
+    print(f"{accuracy(model, validation):.1%} right")
+    for _ in range(loader.epoch, EPOCHS):
         model.train()
-        start = time.perf_counter()
+        start, samples, stall = time.perf_counter(), 0, 0.0
         for images, labels in loader:
             optimizer.zero_grad()
             nn.functional.cross_entropy(model(images), labels).backward()
             optimizer.step()
             schedule.step()
-        rate = len(train_set) / (time.perf_counter() - start)
+            step, samples = step + 1, samples + len(labels)
+            if step % SAVE_EVERY == 0:
+                before = time.perf_counter()
+                checkpoints.save(step, state)
+                stall = time.perf_counter() - before
+            if step == killed_at:
+                print(f"SIGKILL at step {step}", flush=True)
+                os.kill(os.getpid(), signal.SIGKILL)
+        rate = samples / (time.perf_counter() - start)
         score = accuracy(model, validation)
-        print(f"epoch {loader.epoch}: {score:.1%} right, {rate:,.0f} samples/s with the model")
+        print(
+            f"epoch {loader.epoch}: {score:.1%} right, {rate:,.0f} samples/s with the model, "
+            f"{1000 * stall:.1f} ms for a checkpoint"
+        )
+    checkpoints.close()
     print(loader.stats())
 
     start = time.perf_counter()
@@ -91,5 +112,10 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory(prefix="forebay-demo-") as name:
         draw_dataset(Path(name, "train"), 4000)
         draw_dataset(Path(name, "val"), 500)
+        doomed = multiprocessing.get_context("spawn").Process(
+            target=train, args=(Path(name), KILLED_AT)
+        )
+        doomed.start()
+        doomed.join()
         if train(Path(name)) < 0.9:
             sys.exit("the model has not learned the shapes")

@@ -7,6 +7,7 @@ import torch
 from common import EPOCHS, SAVE_EVERY, arguments, crash_if, small_model, train_loader
 
 import forebay
+from forebay.lightning import CheckpointIO
 
 options = arguments()
 loader = train_loader(forebay.Dataset(options.data))
@@ -37,7 +38,12 @@ saver = lightning.pytorch.callbacks.ModelCheckpoint(
     options.output, "last", every_n_train_steps=SAVE_EVERY, enable_version_counter=False
 )
 trainer = lightning.Trainer(
-    accelerator="cpu", devices=2, max_epochs=EPOCHS, callbacks=[saver], logger=False
+    accelerator="cpu",
+    devices=2,
+    max_epochs=EPOCHS,
+    callbacks=[saver],
+    plugins=[CheckpointIO()],
+    logger=False,
 )
 classifier, checkpoint = Classifier(), options.output / "last.ckpt"
 trainer.fit(classifier, loader, ckpt_path=checkpoint if checkpoint.exists() else None)

@@ -1,10 +1,10 @@
 """python with_ray.py DATA OUTPUT
 
-After the loss of a worker, Ray starts the function again, which goes on from the last checkpoint.
+Ray's checkpoints only name a step of Forebay's. After the loss of a worker, Ray starts the function
+again, which goes on from there.
 """
 
 import tempfile
-from pathlib import Path
 
 import common
 import ray.train.torch
@@ -21,14 +21,23 @@ def work() -> None:
     loader, network = common.train_loader(shard), common.small_model(class_count)
     model = ray.train.torch.prepare_model(network)
     optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9)
-    parts = {"model": model, "optimizer": optimizer, "loader": loader}
+    checkpoints = forebay.Checkpointer(options.output / "checkpoints")
+    state = {"model": model, "optimizer": optimizer, "loader": loader}
     step, is_first_rank = 0, ray.train.get_context().get_world_rank() == 0
     if restored := ray.train.get_checkpoint():
-        with restored.as_directory() as folder:
-            state = torch.load(Path(folder, "state.pt"))
-        step = state.pop("step")
-        for name, part in parts.items():
-            part.load_state_dict(state[name])
+        step = restored.get_metadata()["step"]
+        checkpoints.restore(state, step)
+    reported = checkpoints.durable_step
+
+    def report() -> None:
+        """Ray is told of each step once it is durable. Every rank must call it."""
+        nonlocal reported
+        with tempfile.TemporaryDirectory() as folder:
+            pointer, durable = None, checkpoints.durable_step
+            if is_first_rank and durable != reported:
+                pointer, reported = ray.train.Checkpoint.from_directory(folder), durable
+                pointer.set_metadata({"step": durable})
+            ray.train.report({"step": step}, pointer)
 
     for _ in range(loader.epoch, common.EPOCHS):
         for images, labels in loader:
@@ -38,11 +47,10 @@ def work() -> None:
             step += 1
             common.crash_if(step == options.crash_at and not (restored or is_first_rank))
             if step % common.SAVE_EVERY == 0:
-                with tempfile.TemporaryDirectory() as folder:
-                    state = {name: part.state_dict() for name, part in parts.items()}
-                    torch.save({**state, "step": step}, Path(folder, "state.pt"))
-                    checkpoint = ray.train.Checkpoint.from_directory(folder)
-                    ray.train.report({}, checkpoint if is_first_rank else None)
+                report()
+                checkpoints.save(step, state)
+    checkpoints.close()
+    report()
 
     steps = [forebay.transforms.Resize((32, 32)), forebay.transforms.Normalize(0.5, 0.25)]
     val = forebay.Loader(ray.train.get_dataset_shard("val"), 64, transform=steps)

@@ -7,7 +7,7 @@ import pytest
 import forebay
 from images import encode, photo, write
 
-pytest_plugins = ["stores"]
+pytest_plugins = ["stores", "nodes"]
 
 
 @pytest.fixture(scope="session")

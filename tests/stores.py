@@ -20,7 +20,9 @@ _buckets = itertools.count()
 def _isolated(tmp_path_factory):
     """No test sees the user's cache, configuration or credentials."""
     home = tmp_path_factory.mktemp("home")
-    (home / "forebay.toml").write_text('[tiers]\ncache = { path = "cache" }\n')
+    (home / "forebay.toml").write_text(
+        '[tiers]\ncache = { path = "cache" }\nscratch = { path = "scratch" }\n'
+    )
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
             if name.startswith(

@@ -14,8 +14,10 @@ def run(*arguments, **options):
     return result.stdout
 
 
-def test_the_demo_learns():
-    scores = re.findall(r"([\d.]+)% right", run(ROOT / "examples/demo.py"))
+def test_the_demo_is_killed_resumes_and_learns():
+    output = run(ROOT / "examples/demo.py")
+    assert "SIGKILL at step 155\nresumed at step 150" in output
+    scores = re.findall(r"([\d.]+)% right", output)
     assert float(scores[0]) < 50
     assert float(scores[-1]) > 90
 

@@ -14,6 +14,8 @@ from forebay.bench.servers import free_port
 from images import dataset_of, encode, photo
 from sources import samples
 
+pytestmark = pytest.mark.usefixtures("node")
+
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
@@ -81,7 +83,7 @@ def test_three_ranks_see_exactly_what_two_have_left(photos, photos_folder, tmp_p
     code = f"""
         dist.init_process_group("gloo")
         loader = forebay.Loader(forebay.Dataset("{photos_folder}"), 2, shuffle=True, fields=["row"])
-        loader.load_state_dict(torch.load("{tmp_path}/last.pt")["loader"])
+        loader.load_state_dict(forebay.Checkpointer("{tmp_path}/checkpoints").load()["loader"])
         if dist.get_rank() == 0:
             next(iter(loader))
         seen = []

@@ -1,15 +1,31 @@
 """The storage layer of a machine-learning training job."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from forebay import transforms
 from forebay._callables import sample_seed
 from forebay._dataset import Dataset
 from forebay._ingest import Ingest, Shard, Worker
 from forebay._loader import Loader
 from forebay._native import VERSION as __version__  # noqa: N811
-from forebay._native import DatasetError, ForebayError, SampleError, StoreError
+from forebay._native import (
+    CheckpointError,
+    DamagedCheckpointError,
+    DatasetError,
+    ForebayError,
+    SampleError,
+    StoreError,
+)
 from forebay._stats import Stats
 
+if TYPE_CHECKING:
+    from forebay._checkpoint.checkpointer import Checkpointer
+
 __all__ = [
+    "CheckpointError",
+    "Checkpointer",
+    "DamagedCheckpointError",
     "Dataset",
     "DatasetError",
     "ForebayError",
@@ -24,3 +40,12 @@ __all__ = [
     "sample_seed",
     "transforms",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """What needs torch or another framework is imported when it is first used."""
+    if name == "Checkpointer":
+        return import_module("forebay._checkpoint.checkpointer").Checkpointer
+    if name in ("dcp", "deepspeed", "lightning", "nebula", "ray", "transformers"):
+        return import_module(f"forebay.{name}")
+    raise AttributeError(f"module 'forebay' has no attribute {name!r}")

@@ -2,6 +2,7 @@
 
 mod cache;
 mod check;
+mod checkpoint;
 mod info;
 mod pack;
 mod report;
@@ -17,7 +18,7 @@ use report::{Printable, print};
 use source::Source;
 
 const SUCCEEDED: u8 = 0;
-/// The command has done its work, and found that some samples are amiss.
+/// The command has done its work, and found that something is amiss.
 const INCOMPLETE: u8 = 1;
 const FAILED: u8 = 2;
 
@@ -46,7 +47,10 @@ enum Command {
     /// Look after the node cache
     #[command(subcommand)]
     Cache(cache::CacheCommand),
-    /// Time the loader beside its peers (needs the Python package)
+    /// Inspect, check and convert checkpoints
+    #[command(subcommand)]
+    Checkpoint(checkpoint::CheckpointCommand),
+    /// Time Forebay beside its peers (needs the Python package)
     #[command(disable_help_flag = true)]
     Bench {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
@@ -87,6 +91,7 @@ fn execute(command: Command, python: &OsStr) -> Result<u8> {
             print(&pack.write(&source.open()?)?, source.json)?;
         }
         Command::Cache(command) => return command.run(),
+        Command::Checkpoint(command) => return command.run(),
         Command::Bench { arguments } => {
             let mut bench = std::process::Command::new(python);
             let status = bench.args(["-m", "forebay.bench"]).args(arguments).status();

@@ -7,9 +7,9 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
 /// Shown only on a terminal, and cleared when it is dropped.
-pub(crate) fn progress_bar(samples: usize) -> ProgressBar {
+pub(crate) fn progress_bar(items: usize) -> ProgressBar {
     let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len}, {eta} left");
-    let bar = ProgressBar::new(samples as u64).with_finish(ProgressFinish::AndClear);
+    let bar = ProgressBar::new(items as u64).with_finish(ProgressFinish::AndClear);
     bar.with_style(style.expect("the template is valid"))
 }
 

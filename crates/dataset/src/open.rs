@@ -69,8 +69,7 @@ impl Dataset {
         });
         let index = Arc::new(index.map_err(|fault| fault.of(&url))?);
 
-        let has_urls =
-            || (0..index.object_count()).any(|it| is_url(index.object_name(it).as_encoded_bytes()));
+        let has_urls = || (0..index.object_count()).any(|it| is_url(index.object_name(it)));
         let is_embedded = index.meta.is_embedded;
         let is_slow =
             is_embedded || wants_cache == Some(true) || index.root.is_remote() || has_urls();
@@ -102,9 +101,8 @@ impl Dataset {
     }
 }
 
-fn is_url(name: &[u8]) -> bool {
-    let scheme = name.iter().take_while(|byte| byte.is_ascii_alphanumeric()).count();
-    name[scheme..].starts_with(b"://")
+fn is_url(name: &std::ffi::OsStr) -> bool {
+    name.to_str().and_then(forebay_store::split_scheme).is_some()
 }
 
 fn now() -> u128 {

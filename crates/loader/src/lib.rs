@@ -137,7 +137,9 @@ impl Loader {
     ) -> Result<Self, Error> {
         let pipeline = Pipeline::compile(steps)?;
         let cache = DecodedCache::plan(&dataset, &options, stop)?;
-        let threads = options.threads.map_or_else(|| core_share(options.local_ranks), usize::from);
+        let threads = options
+            .threads
+            .map_or_else(|| forebay_tiers::own_cores(options.local_ranks.get()), usize::from);
         let job = Job { dataset, options, threads, pipeline, cache, counters: Counters::default() };
         Ok(Self { job: Arc::new(job), pool: Pool::new() })
     }
@@ -186,12 +188,4 @@ pub fn open_image<'a>(
         }
         None => Encoded::open(file, apply_exif),
     }
-}
-
-/// The machine's cores are divided, not the usable ones: a launcher may have divided those already.
-fn core_share(local_ranks: NonZeroUsize) -> usize {
-    let usable = std::thread::available_parallelism().map_or(1, usize::from);
-    let cores = sysinfo::RefreshKind::nothing().with_cpu(sysinfo::CpuRefreshKind::nothing());
-    let machine = sysinfo::System::new_with_specifics(cores).map_or(usable, |it| it.cpus().len());
-    machine.div_ceil(local_ranks.get()).clamp(1, usable)
 }

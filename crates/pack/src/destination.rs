@@ -125,8 +125,7 @@ impl<'a> Destination<'a> {
 
 /// What a write that was killed has left.
 fn is_leftover(file: &Object) -> bool {
-    let name = file.location.name().to_string_lossy();
-    name.starts_with(".forebay-") && name.ends_with(".tmp")
+    forebay_tiers::is_temporary(&file.location.name().to_string_lossy())
 }
 
 /// Empty if there is no such folder.

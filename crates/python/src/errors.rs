@@ -12,6 +12,9 @@ create_exception!(forebay, ForebayError, PyException, "Something is wrong with t
 create_exception!(forebay, DatasetError, ForebayError, "The source is not a dataset.");
 create_exception!(forebay, SampleError, ForebayError, "A sample cannot be loaded.");
 create_exception!(forebay, StoreError, ForebayError, "A store has failed, retries included.");
+create_exception!(forebay, CheckpointError, ForebayError, "A save or a restore has failed.");
+create_exception!(forebay, DamagedCheckpointError, CheckpointError, "A save cannot be read.");
+create_exception!(forebay, GoneError, CheckpointError, "A save went while it was being read.");
 
 fn from_store(error: forebay_store::Error) -> PyErr {
     let message = error.to_string();
@@ -24,6 +27,16 @@ fn from_store(error: forebay_store::Error) -> PyErr {
     };
     // Becomes FileNotFoundError, PermissionError and so on.
     io::Error::new(kind, message).into()
+}
+
+pub(crate) fn from_checkpoint(error: forebay_checkpoint::Error) -> PyErr {
+    use forebay_checkpoint::Error::*;
+    match error {
+        Store(error) => from_store(error),
+        Damaged(message) => DamagedCheckpointError::new_err(message),
+        Gone(message) => GoneError::new_err(message),
+        Failed(message) => CheckpointError::new_err(message),
+    }
 }
 
 pub(crate) fn from_dataset(error: forebay_dataset::Error) -> PyErr {

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod callback;
+mod checkpoint;
 mod dataset;
 mod errors;
 mod fields;
@@ -24,8 +25,14 @@ mod _native {
     #[pymodule_export]
     use super::{
         callback::{forget_callbacks, sample_seed, stop_callbacks},
+        checkpoint::{
+            Archive, Pickle, Run, Snapshot, StoredTensor, Writer, fail_at_exit, is_inside,
+        },
         dataset::{Dataset, Table},
-        errors::{DatasetError, ForebayError, SampleError, StoreError},
+        errors::{
+            CheckpointError, DamagedCheckpointError, DatasetError, ForebayError, GoneError,
+            SampleError, StoreError,
+        },
         loader::{Epoch, Loader},
         run_command,
         split::Split,
@@ -34,4 +41,7 @@ mod _native {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_export]
+    const PIECE: usize = forebay_checkpoint::PIECE;
 }

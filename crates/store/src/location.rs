@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-use forebay_tiers::{Config, Volume};
+use forebay_tiers::{Config, System, Volume, write_durably};
 
 use crate::error::Cause;
 use crate::remote::{Address, Bucket, redacted};
@@ -87,7 +87,8 @@ impl Stores {
     }
 }
 
-fn split_scheme(text: &str) -> Option<(&str, &str)> {
+/// The scheme of a URL, and what follows it. None for a path.
+pub fn split_scheme(text: &str) -> Option<(&str, &str)> {
     let is_scheme = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric());
     text.split_once("://").filter(|(scheme, _)| is_scheme(scheme))
 }
@@ -165,7 +166,7 @@ impl Location {
     /// Replaces the file and returns once it is durable. It is atomic, except on WebHDFS.
     pub fn write(&self, bytes: Bytes, stop: &Stop) -> Result<(), Error> {
         let written = match self {
-            Self::Local(path) => forebay_tiers::write_durably(path, &bytes).map_err(Cause::from),
+            Self::Local(path) => write_durably(&System, path, &bytes).map_err(Cause::from),
             Self::Remote(bucket, path) => stop.block_on(bucket.write(path, bytes)),
         };
         written.map_err(|cause| cause.of("write", self))

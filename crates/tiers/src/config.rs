@@ -25,6 +25,11 @@ pub struct Config {
     pub volumes: BTreeMap<String, Volume>,
     /// How long requests may take.
     pub network: Network,
+    /// How long checkpoints wait.
+    pub checkpoints: Checkpoints,
+    /// The file that was read, if any.
+    #[serde(skip)]
+    pub path: Option<PathBuf>,
     pub(crate) tiers: BTreeMap<Class, Tier>,
 }
 
@@ -65,6 +70,28 @@ impl Default for Network {
     }
 }
 
+/// How long checkpoints wait.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Checkpoints {
+    /// The saves of a trainer that has died stay in memory for this long.
+    #[serde(deserialize_with = "seconds")]
+    pub grace: Duration,
+    /// A store that has been down for this long is an error.
+    #[serde(deserialize_with = "seconds")]
+    pub outage: Duration,
+    /// A rank that has not made a save this long after the others need it has stayed away.
+    #[serde(deserialize_with = "seconds")]
+    pub rank_timeout: Duration,
+}
+
+impl Default for Checkpoints {
+    fn default() -> Self {
+        let [grace, outage, rank_timeout] = [300, 600, 60].map(Duration::from_secs);
+        Self { grace, outage, rank_timeout }
+    }
+}
+
 fn seconds<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
     match f64::deserialize(from)? {
         seconds @ 0.001..=1e7 => Ok(Duration::from_secs_f64(seconds)),
@@ -75,10 +102,14 @@ fn seconds<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
 /// How long written bytes live, which picks their device.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Class {
+pub enum Class {
+    /// Written once, read for weeks.
     Cache,
+    /// Large, and replaced within hours.
     Checkpoint,
+    /// Small, and synced often.
     Metadata,
+    /// Gone within minutes.
     Scratch,
 }
 
@@ -109,7 +140,7 @@ impl Config {
             let before = &text[..error.span().map_or(0, |span| span.start)];
             io::Error::other(format!("line {}: {}", before.split('\n').count(), error.message()))
         })?;
-        let folder = std::path::absolute(path)?.with_file_name("");
+        let folder = config.path.insert(std::path::absolute(path)?).with_file_name("");
         let resolve = |path: &Path| match (path.strip_prefix("~"), env::home_dir()) {
             (Ok(below), Some(home)) => home.join(below),
             _ => folder.join(path),

@@ -1,9 +1,17 @@
 //! Where Forebay writes, and how: `forebay.toml`, the default directories, and durable files.
 
 mod config;
+mod disk;
 mod durable;
+mod machine;
+mod mapping;
+mod parallel;
 mod place;
 
-pub use config::{Config, ConfigError, Network, Volume};
-pub use durable::write_durably;
+pub use config::{Checkpoints, Class, Config, ConfigError, Network, Volume};
+pub use disk::{Disk, Lock, System};
+pub use durable::{copy_durably, is_temporary, remove_durably, write_durably};
+pub use machine::{Memory, own_cores};
+pub use mapping::{Advice, HUGE_PAGE, Mapping};
+pub use parallel::in_parallel;
 pub use place::{Place, available_bytes};

@@ -19,14 +19,17 @@ pub struct Place {
 }
 
 impl Config {
-    /// Where the node cache lies.
-    pub fn cache_place(&self) -> Place {
-        let tier = self.tiers.get(&Class::Cache).cloned().unwrap_or_default();
-        let own = || etcetera::choose_base_strategy().ok().map(|it| it.cache_dir().join("forebay"));
-        let parent = tier.path.or_else(|| own().filter(|path| is_fast_and_writable(path)));
+    /// Where the bytes of a class are written.
+    pub fn place(&self, class: Class) -> Place {
+        let tier = self.tiers.get(&class).cloned().unwrap_or_default();
+        let usual = match class {
+            Class::Scratch => Some("/dev/shm".into()),
+            _ => etcetera::choose_base_strategy().ok().map(|it| it.cache_dir().join("forebay")),
+        };
+        let parent = tier.path.or_else(|| usual.filter(|path| is_fast_and_writable(path)));
         // A level of our own, as users share configured paths and may keep other files there.
-        let name = format!("forebay-cache-{}", rustix::process::geteuid().as_raw());
-        let path = parent.unwrap_or("/var/tmp".into()).join(name);
+        let name = format!("forebay-{class:?}-{}", rustix::process::geteuid().as_raw());
+        let path = parent.unwrap_or("/var/tmp".into()).join(name.to_lowercase());
         Place { path, limit: tier.limit.map(|limit| limit.as_u64()) }
     }
 }
@@ -42,6 +45,11 @@ impl Place {
         }
         Ok(())
     }
+
+    /// Whether the directory is there, and is this user's.
+    pub fn is_own(&self) -> bool {
+        self.path.exists() && self.create().is_ok()
+    }
 }
 
 /// The room that is left on the file system of `path`.
@@ -51,6 +59,12 @@ pub fn available_bytes(path: &Path) -> io::Result<u64> {
 }
 
 fn is_fast_and_writable(path: &Path) -> bool {
+    path.ancestors().find(|above| above.exists()).is_some_and(|above| {
+        !is_on_network(above) && rustix::fs::access(above, rustix::fs::Access::WRITE_OK).is_ok()
+    })
+}
+
+pub(crate) fn is_on_network(path: &Path) -> bool {
     /// NFS, SMB, CIFS, SMB2, Lustre, GPFS, BeeGFS, Ceph, AFS, Weka and FUSE.
     const NETWORK_FILE_SYSTEMS: [u32; 11] = [
         0x6969,
@@ -65,9 +79,5 @@ fn is_fast_and_writable(path: &Path) -> bool {
         0x1803_1977,
         0x6573_5546,
     ];
-    path.ancestors().find(|above| above.exists()).is_some_and(|above| {
-        let kind = rustix::fs::statfs(above).map(|disk| disk.f_type as u32);
-        kind.is_ok_and(|kind| !NETWORK_FILE_SYSTEMS.contains(&kind))
-            && rustix::fs::access(above, rustix::fs::Access::WRITE_OK).is_ok()
-    })
+    rustix::fs::statfs(path).is_ok_and(|disk| NETWORK_FILE_SYSTEMS.contains(&(disk.f_type as u32)))
 }

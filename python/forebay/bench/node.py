@@ -30,6 +30,23 @@ class Node:
 
     def serve(self, folder: Path) -> str:
         """The URL of a copy of the folder."""
+        s3 = self._server()
+        self._data.prepared(f"{folder.name}-uploaded", lambda _: s3.upload(folder, folder.name))
+        return f"s3://{folder.name}"
+
+    def empty_bucket(self, name: str) -> str:
+        client = self._server().client()
+        with contextlib.suppress(client.exceptions.BucketAlreadyOwnedByYou):
+            client.create_bucket(Bucket=name)
+        for page in client.get_paginator("list_objects_v2").paginate(Bucket=name):
+            for listed in page.get("Contents", ()):
+                client.delete_object(Bucket=name, Key=listed["Key"])
+        # MinIO would only free the disk some minutes later.
+        for deleted in (self._data.work_dir / "minio/data/.minio.sys/tmp/.trash").glob("*"):
+            shutil.rmtree(deleted, ignore_errors=True)
+        return f"s3://{name}"
+
+    def _server(self) -> servers.S3:
         if self._s3 is None:
             for name in [name for name in os.environ if name.startswith("AWS_")]:
                 del os.environ[name]
@@ -40,9 +57,7 @@ class Node:
                 contextlib.closing(servers.DelayRelay(self._s3.port, LATENCY))
             )
             os.environ.update(self._s3.variables(self._relay.port))
-        s3 = self._s3
-        self._data.prepared(f"{folder.name}-uploaded", lambda _: s3.upload(folder, folder.name))
-        return f"s3://{folder.name}"
+        return self._s3
 
     @property
     def bytes_served(self) -> int:

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
+use forebay_tiers::Memory;
 
 /// What this process's caches have been promised, so that a training and a validation loader share.
 static RESERVED: AtomicUsize = AtomicUsize::new(0);
@@ -15,17 +15,7 @@ pub(super) struct RankMemory {
 
 impl RankMemory {
     pub fn measure(local_ranks: usize) -> Self {
-        let Ok(mut system) = System::new() else { return Self { total: 0, free: 0 } };
-        system.refresh_memory();
-        let (mut total, mut free) = (system.total_memory(), system.available_memory());
-        let this = sysinfo::Pid::from_u32(std::process::id());
-        let nothing_else = ProcessRefreshKind::nothing().without_tasks();
-        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[this]), false, nothing_else);
-        if let Some(cgroup) = system.process(this).and_then(|process| process.cgroup_limits()) {
-            total = total.min(cgroup.total_memory);
-            // A cgroup's own idea of free memory leaves out the page cache, which gives way.
-            free = free.min(cgroup.total_memory.saturating_sub(cgroup.rss));
-        }
+        let Memory { total, free } = Memory::measure(0);
         Self { total: total as usize / local_ranks, free: free as usize / local_ranks }
     }
 

@@ -26,7 +26,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 pub use blob::{Blob, BlobWriter, Hold};
-use forebay_tiers::{Config, Place};
+use forebay_tiers::{Class, Config, Place};
 pub use key::{Key, KeyHasher};
 pub use lock::Turn;
 pub use pieces::CELL;
@@ -48,7 +48,7 @@ pub struct Cache {
 impl Cache {
     /// Opens the configured cache, and makes its directory.
     pub fn open(config: &Config) -> Result<Self, Error> {
-        let place = config.cache_place();
+        let place = config.place(Class::Cache);
         place
             .create()
             .map_err(|error| Error::local("use the cache in", place.path.display(), error))?;

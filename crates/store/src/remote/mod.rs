@@ -1,6 +1,7 @@
 //! Requests to a remote store, through OpenDAL.
 
 mod address;
+mod change;
 mod connect;
 mod transport;
 
@@ -23,13 +24,11 @@ use transport::Transport;
 pub(crate) use transport::{SIGNAL, Signal};
 
 use crate::error::Cause;
-use crate::object::PART_BYTES;
-use crate::{Kind, Object, PerProcess, Version};
+use crate::{Error, Kind, Object, PerProcess, Stop, Version};
 
 /// How long refused credentials are read anew, in case something is about to replace them.
 const CREDENTIALS_PATIENCE: Duration = Duration::from_secs(15);
 const CREDENTIALS_PAUSE: Duration = Duration::from_millis(250);
-const PARALLEL_UPLOADS: usize = 8;
 /// Starts the tag that stands in where a server tells no version. It never matches another listing.
 const UNVERSIONED: &str = "?";
 
@@ -169,6 +168,16 @@ impl Bucket {
         self.run(async |operator| operator.list_with(folder).recursive(recursive).await).await
     }
 
+    /// The names in a folder, and whether each is a folder. Empty if there is no such folder.
+    pub fn names(&self, folder: &str, stop: &Stop) -> Result<Vec<(String, bool)>, Error> {
+        let entries = stop.block_on(self.list(folder, false));
+        let entries = entries.map_err(|cause| cause.of("list", self.url(folder)))?;
+        let below = entries.iter().filter(|it| it.path().trim_end_matches('/') != folder);
+        Ok(below
+            .map(|it| (it.name().trim_end_matches('/').into(), it.metadata().is_dir()))
+            .collect())
+    }
+
     pub(crate) async fn read(
         &self,
         path: &str,
@@ -213,40 +222,6 @@ impl Bucket {
             return Err(Cause::changed());
         }
         Ok(bytes)
-    }
-
-    pub(crate) async fn write(&self, path: &str, bytes: Bytes) -> Result<(), Cause> {
-        let bytes = &bytes;
-        let write = async |operator: Operator| {
-            let write = operator.write_with(path, bytes.clone());
-            match operator.info().capability().write_can_multi {
-                // S3 takes at most 10,000 parts.
-                true => {
-                    write
-                        .chunk((PART_BYTES as usize).max(bytes.len() / 9000))
-                        .concurrent(PARALLEL_UPLOADS)
-                        .await
-                }
-                false => write.await,
-            }
-        };
-        self.check_writable()?;
-        self.run(write).await.map(drop)
-    }
-
-    pub(crate) async fn delete(&self, path: &str) -> Result<(), Cause> {
-        self.check_writable()?;
-        self.run(async |operator| operator.delete(path).await).await
-    }
-
-    fn check_writable(&self) -> Result<(), Cause> {
-        match self.address.service {
-            Service::Http | Service::HuggingFace => Err(Cause::invalid(format!(
-                "{}:// is read-only; write elsewhere, then upload the files",
-                self.address.scheme
-            ))),
-            _ => Ok(()),
-        }
     }
 }
 

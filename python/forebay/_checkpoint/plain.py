@@ -1,0 +1,55 @@
+"""Locations whose files have plain names, and so may also have been written by other programs."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from forebay import _native
+from forebay._checkpoint.finder import find
+from forebay._checkpoint.run import Save, list_saves
+from forebay._checkpoint.team import Team, first_answer
+
+T = TypeVar("T")
+
+
+def with_foreign(run: _native.Run, saves: list[Save], tag: str | None) -> list[Save]:
+    """The saves of `tag`, or else those that `latest` is for, the one to resume from first.
+
+    What another program has written counts too, and so does a user's change to `latest`.
+    """
+    named = run.latest() if tag is None else tag
+    own = [save for save in saves if save.tag == named]
+    if named and not own and not named.startswith("_forebay/"):
+        text = run.plain(named)
+        if text is None and tag is None and not saves:
+            raise _native.DamagedCheckpointError(
+                f"{run.url}/latest names {named}, which is missing"
+            )
+        own = [Save(run, text)] if text else []
+    if tag is not None:
+        return own
+    saves = [save for save in saves if save.sets_latest]
+    unpublished = next((place for place, it in enumerate(saves) if it.is_published), len(saves))
+    return list(dict.fromkeys(saves[:unpublished] + own + saves[unpublished:]))
+
+
+def agreed(run: _native.Run, saves: list[Save], question: str) -> Save | None:
+    """The first of `saves`, or of the saves that the first rank to ask could see."""
+    text = first_answer((run.url, question), saves[0].text if saves else "")
+    return Save(run, text) if text else None
+
+
+def read_file(run: _native.Run, name: str, load: Callable[[_native.Archive], T]) -> T:
+    """Loads the last version of a file that is saved under its own name as the tag."""
+    newest = agreed(run, [save for save in list_saves(run) if save.tag == name], name)
+    found = find(
+        run, Team(run), lambda save: load(save.read(name)), name, lambda saves: _from(newest, saves)
+    )
+    if found:
+        return found[1]
+    if archive := run.single_file(name):
+        return load(archive)
+    raise FileNotFoundError(f"there is no checkpoint {run.url}/{name}")
+
+
+def _from(newest: Save | None, saves: list[Save]) -> list[Save]:
+    return [newest, *(save for save in saves if save.name != newest.name)] if newest else saves
