@@ -27,7 +27,7 @@ def work() -> None:
     if restored := ray.train.get_checkpoint():
         step = restored.get_metadata()["step"]
         checkpoints.restore(state, step)
-    reported = checkpoints.durable_step
+    reported, is_first_attempt = checkpoints.durable_step, not checkpoints.list()
 
     def report() -> None:
         """Ray is told of each step once it is durable. Every rank must call it."""
@@ -45,7 +45,7 @@ def work() -> None:
             torch.nn.functional.cross_entropy(model(images), labels).backward()
             optimizer.step()
             step += 1
-            common.crash_if(step == options.crash_at and not (restored or is_first_rank))
+            common.crash_if(step == options.crash_at and is_first_attempt and not is_first_rank)
             if step % common.SAVE_EVERY == 0:
                 report()
                 checkpoints.save(step, state)

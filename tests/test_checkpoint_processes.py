@@ -49,10 +49,10 @@ def test_a_script_that_ends_has_made_its_saves_durable_and_freed_the_memory(job,
 
 
 def test_a_last_save_that_fails_sets_the_exit_code_and_waits_for_the_next_job(job, url, node):
-    url.mkdir(), (url / "step-1").touch()
+    url.mkdir(), (url / "step-1").symlink_to("step-1")
     output = job(SAVE + '    log = open(url + "/log", "w"); log.write("kept")', url).end(1)
     assert "a checkpoint has failed: step 1 is not durable" in output
-    assert "Not a directory" in output
+    assert "Too many levels of symbolic links" in output
     assert (url / "log").read_text() == "kept"
     node.kill_persisters(), (url / "step-1").unlink()
     assert Checkpointer(url).load()["a"].all()
@@ -239,7 +239,14 @@ def test_a_rank_that_stays_away_is_an_error_unless_there_is_a_single_writer(job,
         alone.save(1, {"a": 1}, persist=False), alone.save(2, {"a": 2})
     dist.barrier()
     assert alone.restore({"a": None}) == 2
+    if rank == 0:
+        try:
+            forebay.Checkpointer(url).save(0, {})
+        except forebay.CheckpointError as error:
+            print("at the first save:", error)
+    dist.barrier()
     checkpoints = forebay.Checkpointer(url)
+    checkpoints.save(0, {})
     if rank == 0:
         checkpoints.save(1, {})
         try:
@@ -250,9 +257,27 @@ def test_a_rank_that_stays_away_is_an_error_unless_there_is_a_single_writer(job,
     dist.barrier()
     """
     output = job(code, url, nodes).end(1, 0)
+    assert "at the first save: rank 1 did not come to save" in output
     assert "at the next save: rank 1 did not save 1" in output
     assert "has failed: rank 1 did not save 3" in output
-    assert Checkpointer(url).list() == []
+    assert Checkpointer(url).list() == [0]
+
+
+def test_one_ranks_wait_hurries_the_others_and_a_late_step_loses_nothing(job, url, nodes):
+    for node in nodes:
+        node.configure(outage=3, rank_timeout=3)
+    code = """
+    checkpoints = forebay.Checkpointer(url, persist_interval=3600)
+    checkpoints.save(1, state_at(1))
+    if rank == 0:
+        checkpoints.wait()
+    dist.barrier()
+    checkpoints = forebay.Checkpointer(url, overlap=True)
+    checkpoints.save(2, state := state_at(2))
+    time.sleep(4.5), state["optimizer"].step()
+    """
+    job(STATE + code, url, nodes).end()
+    assert Checkpointer(url).list() == [1, 2]
 
 
 @pytest.mark.parametrize("failing", [0, 1])

@@ -96,6 +96,7 @@ PLAIN = {
         None,
     ],
     "text": ["", "né\n\U0001f30a", b"", b"\xff\x00"],
+    "of numpy": [collections.Counter(np.array([2, 3])), {np.int64(1)}],
     "keys": {1: 2, (3, "a"): 4, None: 5, np.int64(6): 7},
     "containers": [(), [[]], {1, 2}, frozenset({3}), collections.Counter("aab"), range(2, 9, 3)],
     "more": [
@@ -246,6 +247,10 @@ def test_tensors_are_filled_whatever_their_layout(url):
         ({"b": [torch.zeros(3)]}, r"state\['b'\]\[0\].*shape is \(3,\), but was \(2,\)"),
         ({"b": [torch.zeros(2)] * 2}, "has 2 items, but 1 were saved"),
         ({"b": torch.zeros(2)}, "it is a tensor, but was saved as"),
+        (
+            {"b": [torch.zeros(2, dtype=torch.int64)]},
+            "it is of torch.int64, but was of torch.float32",
+        ),
     ],
 )
 def test_a_state_that_does_not_match_is_refused_untouched(url, more, message):
@@ -254,6 +259,42 @@ def test_a_state_that_does_not_match_is_refused_untouched(url, more, message):
     with pytest.raises(CheckpointError, match=message):
         checkpoints.restore(state)
     assert not state["a"].any()
+
+
+def test_containers_keep_their_identity_and_aliases_are_kept_apart(url):
+    def state_of(value):
+        model, pair = torch.nn.LazyLinear(1), collections.namedtuple("Pair", "model count")
+        if value:
+            model(torch.ones(1))
+        shared = torch.full((1,), 1.0 * value)
+        return {
+            "history": collections.defaultdict(list, loss=[value]),
+            "seen": {value},
+            "options": argparse.Namespace(scale=torch.tensor(value)),
+            "pair": pair(model, value),
+            "by_class": {np.int64(1): torch.tensor(value)},
+            "now": shared,
+            "best": shared + 1 if value else shared,
+        }
+
+    original, state = state_of(1), state_of(0)
+    losses, seen, scale, model = (
+        state["history"]["loss"],
+        state["seen"],
+        state["options"].scale,
+        state["pair"].model,
+    )
+    saved(url, original).restore(state)
+    assert (losses, seen, scale, state["pair"].count, state["by_class"][1]) == ([1], {1}, 1, 1, 1)
+    assert (model.weight, state["now"], state["best"]) == (original["pair"].model.weight, 1, 2)
+
+
+def test_a_probe_of_a_device_sees_a_change():
+    weights = torch.rand(1000, 1000)
+    wanted = [(0, weights.untyped_storage(), 0, weights.nbytes)]
+    (before,) = staging.probe(wanted).values()
+    weights.data[500:] *= 0.999
+    assert not torch.equal(before, *staging.probe(wanted).values())
 
 
 def test_what_is_left_out_of_a_restore_is_reported(url, caplog):

@@ -359,3 +359,30 @@ def test_the_command_lists_and_explains(url, tmp_path):
     ]:
         code, printed = command(*arguments)
         assert (code, message in printed) == (2, True), printed
+
+
+def test_a_save_from_a_signal_handler_replaces_the_one_that_it_interrupts(url):
+    class Interrupting(torch.nn.Module):
+        def state_dict(self):
+            checkpoints.save(11, state_of(11))
+            return {}
+
+    with Checkpointer(url) as checkpoints:
+        checkpoints.save(10, {"model": Interrupting()})
+    assert (checkpoints.list(), restored(url)) == ([11], (11, 11))
+
+
+def test_a_file_in_the_way_of_one_step_does_not_hold_up_the_next(url):
+    url.mkdir(), (url / "step-1").touch()
+    with pytest.raises(CheckpointError, match=r"step 1 was not saved.*Not a directory"):
+        save_all(url, [1])
+    save_all(url, [2])
+    assert restored(url) == (2, 2)
+
+
+def test_saving_goes_on_after_the_memory_tier_was_emptied(url, node):
+    with Checkpointer(url) as checkpoints:
+        checkpoints.save(1, state_of(1)), checkpoints.wait()
+        shutil.rmtree(*node.memory.iterdir())
+        checkpoints.wait(), checkpoints.save(2, state_of(2))
+    assert checkpoints.list() == [1, 2]

@@ -14,8 +14,10 @@ from nodes import eventually
 RELEASES = {"newest": "", "0.19.6": str(Path(sys.prefix, "deepspeed-0.19.6"))}
 
 JOB = """
-    import copy, deepspeed
+    import copy, deepspeed, shutil
     assert (deepspeed.__version__ == "0.19.6") == ("0.19.6" in os.environ["PYTHONPATH"])
+    # It would compile a faster all-reduce.
+    deepspeed.comm.torch.build_shm_op = lambda: None
     os.chdir(os.environ["WORK"])
     def start(stage, **nebula):
         torch.manual_seed(0)
@@ -33,7 +35,7 @@ JOB = """
     def state_of(engine):
         with deepspeed.zero.GatheredParameters(list(engine.module.parameters())):
             weights = {name: it.detach().clone() for name, it in engine.module.named_parameters()}
-        adam = copy.deepcopy(engine.optimizer.optimizer.state_dict()["state"])
+        adam = copy.deepcopy(list(engine.optimizer.optimizer.state.values()))
         return {"weights": weights, "adam": adam, "steps": engine.global_steps}
     def assert_loads(engine, expected, *where):
         path, client_state = engine.load_checkpoint(*where)
@@ -52,8 +54,7 @@ def deepspeed_job(request, job, tmp_path, nodes):
     }
     variables |= {
         "TRITON_CACHE_DIR": str(tmp_path / "triton"),
-        "DS_DISABLE_SHM_COMM": "1",
-        "LOCAL_SIZE": "0",
+        "TORCH_COMPILE_DISABLE": "1",
     }
 
     def start(code, url, **more):
@@ -119,6 +120,13 @@ def test_tags_folders_damage_and_the_variables(deepspeed_job, url, nodes, tmp_pa
     for folder in ("a.ckpt", "b.ckpt", "a.ckpt", url, url):
         tag = None if folder == url else "checkpoint"
         train(engine), engine.save_checkpoint(folder, tag), states.append(state_of(engine))
+        if rank == 0 and len(states) < 3:
+            shutil.copytree(folder, f"copy-of-{folder}")
+    try:
+        engine.load_checkpoint("copy-of-a.ckpt")
+    except forebay.CheckpointError as error:
+        print(error)
+    assert_loads(engine, states[1], "copy-of-b.ckpt")
     engine.save_checkpoint(url, "best", save_latest=False)
     engine.save_16bit_model("export")
     assert_loads(engine, states[1], "b.ckpt")
@@ -131,7 +139,7 @@ def test_tags_folders_damage_and_the_variables(deepspeed_job, url, nodes, tmp_pa
     assert_loads(start(2, nebula_load_path="stock"), state_of(stock), "empty")
     dist.barrier()
     if rank == 0:
-        flip_bit(f"{url}/global_step5/zero_pp_rank_1_mp_rank_00_optim_states.pt", 0.7)
+        flip_bit(f"{url}/global_step5/zero_pp_rank_1_mp_rank_00_optim_states.pt", 0.1)
     dist.barrier()
     engine.checkpoint_engine._saver.close()
     dist.barrier()
@@ -145,6 +153,7 @@ def test_tags_folders_damage_and_the_variables(deepspeed_job, url, nodes, tmp_pa
     code = f"    sys.path.append({os.path.dirname(__file__)!r})" + code
     output = deepspeed_job(code, url, NEBULA_MEMORY_BUFFER_SIZE="1000000000", **variables).end()
     assert "optim_states.pt is damaged" in output
+    assert output.count("has been replaced since") == 2
     assert "has no key 'persistent_time'" in output
     assert "0.weight" in torch.load(tmp_path / "export/pytorch_model.bin")
     assert (url / "b.ckpt/checkpoint/mp_rank_00_model_states.pt").exists()

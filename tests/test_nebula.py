@@ -106,6 +106,9 @@ def test_lightning_removes_a_file_only_once_its_successor_is_durable(url, node):
     node.signal_persisters(signal.SIGCONT)
     io.teardown()
     assert [torch.load(path) for path in url.glob("*.ckpt")] == [{"epoch": 2}]
+    io.save_checkpoint({}, url / "after-fit.ckpt")
+    assert (url / "after-fit.ckpt").exists()
+    io.teardown()
     torch.save({"epoch": "by torch"}, url / "2.ckpt")
     assert io.load_checkpoint(url / "2.ckpt") == {"epoch": "by torch"}
     (url / "2.ckpt").unlink()

@@ -22,7 +22,7 @@ from torch.futures import Future
 from forebay._checkpoint import decode, encode
 from forebay._checkpoint.checkpointer import Checkpointer
 from forebay._checkpoint.part import file_name
-from forebay._checkpoint.run import Save
+from forebay._checkpoint.run import Save, logger
 from forebay._checkpoint.saver import Draft
 from forebay._native import CheckpointError, DamagedCheckpointError, GoneError
 
@@ -45,7 +45,7 @@ def restore(
 ) -> int | None:
     """`dcp.load` from the last whole save, or from `step`. Returns its step, or else None."""
 
-    passed_over: dict[str, DamagedCheckpointError | GoneError] = {}
+    passed_over: dict[tuple[int, int], DamagedCheckpointError | GoneError] = {}
     while True:
         reader = Reader(checkpoints, step, _passed_over=passed_over)
         if reader.step is None:
@@ -56,13 +56,28 @@ def restore(
             cause = _first_cause(error)
             if not isinstance(cause, DamagedCheckpointError | GoneError):
                 raise cause from error
-            passed_over[reader._save.name] = cause
+            passed_over[reader._save.order] = cause
         else:
+            _report_unread(reader, state)
             return reader.step
 
 
+def _report_unread(reader: "Reader", state: dict[str, Any]) -> None:
+    """torch only reads what the state already has."""
+    paths = (reader._index["planner"] or {}).values()
+    for key, value in state.items():
+        is_fresh = isinstance(value, torch.optim.Optimizer) and not value.state
+        if is_fresh and any(path[:2] == (key, "state") for path in paths):
+            raise CheckpointError(
+                f"cannot restore state[{key!r}], which has taken no step yet; use "
+                "torch.distributed.checkpoint.state_dict.get_state_dict and set_state_dict"
+            )
+    if unread := {path[0] for path in paths} - set(map(str, state)):
+        logger.warning("step %d also holds %s, which is not restored", reader.step, sorted(unread))
+
+
 def _group_of(checkpoints: Checkpointer) -> dict[str, Any]:
-    return {"process_group": checkpoints._group, "no_dist": checkpoints._team.size == 1}
+    return {"process_group": checkpoints._group, "no_dist": checkpoints._process_group() is None}
 
 
 def _first_cause(error: Any) -> BaseException:
@@ -195,8 +210,8 @@ class Reader(_Plain, dcp.StorageReader):
         self, checkpoints: Checkpointer, step: int | None = None, *, _passed_over: Any = ()
     ) -> None:
         def read_index(save: Save) -> Any:
-            if save.name in _passed_over:
-                raise _passed_over[save.name]
+            if save.order in _passed_over:
+                raise _passed_over[save.order]
             name = next((it for it in save.owners if it.endswith(_METADATA)), None)
             if name is None:
                 raise CheckpointError(

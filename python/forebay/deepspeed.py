@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import os
 import tempfile
 from collections.abc import Callable, Iterator
@@ -34,7 +35,7 @@ _KEYS = (
 )
 _SCRIPTS = ("zero_to_fp32.py", "zero_to_torch.py")
 # Left in `save_dir`, so that the saves made for a folder are found after it has been moved.
-_POINTER = "forebay-folder"
+_POINTER = "forebay.json"
 
 
 @functools.cache
@@ -127,7 +128,7 @@ class CheckpointEngine(TorchCheckpointEngine):  # type: ignore[misc]
         tag = f"global_step{engine.global_steps}" if tag is None else str(tag)
         if not save_dir or not _native.is_inside(tag):
             raise ValueError(f"cannot save the tag {tag!r} in the folder {save_dir!r}")
-        folder, is_first = _label(save_dir), self._team.rank == 0
+        folder, is_first = os.path.realpath(save_dir), self._team.rank == 0
         notes = {"tag": tag, "folder": folder}
         stored = self._stored_tag(tag, folder) if is_first else None
         draft = self._saver.begin(stored, sets_latest=bool(save_latest), notes=notes)
@@ -161,7 +162,8 @@ class CheckpointEngine(TorchCheckpointEngine):  # type: ignore[misc]
 
     def _seal(self, draft: Draft, save_dir: Path, folder: str) -> None:
         if self._team.rank == 0:
-            (save_dir / _POINTER).write_text(folder)
+            pointer = {"folder": folder, "tag": draft.tag, "order": draft.order}
+            (save_dir / _POINTER).write_text(json.dumps(pointer))
             for script in filter(Path.exists, (save_dir / name for name in _SCRIPTS)):
                 draft.add_bytes(script.name, script.read_bytes())
         draft.seal()
@@ -172,12 +174,10 @@ class CheckpointEngine(TorchCheckpointEngine):  # type: ignore[misc]
             saves = reversed(list_saves(self._saver.run))
             self._folders = {save.tag: save.notes.get("folder", folder) for save in saves}
         parts = Path(folder).parts[1:]
-        stored: str = tag
-        for depth in range(len(parts) + 1):
-            stored = "/".join([*parts[len(parts) - depth :], tag])
-            if self._folders.setdefault(stored, folder) == folder:
-                break
-        return stored
+        names = ["/".join([*parts[len(parts) - depth :], tag]) for depth in range(len(parts) + 1)]
+        return next(
+            (it for it in names if self._folders.setdefault(it, folder) == folder), names[-1]
+        )
 
     def load_checkpoint(
         self,
@@ -188,7 +188,7 @@ class CheckpointEngine(TorchCheckpointEngine):  # type: ignore[misc]
         *args: Any,
         **kwargs: Any,
     ) -> Any:
-        folder = _label(load_dir)
+        folder = (_pointer(load_dir) or {}).get("folder", os.path.realpath(load_dir))
         is_own = folder in self._saved_folders
         run, found = self._saver.run if is_own else self._load_run, None
         if (is_own or self._loads_nebula) and not engine.load_universal_checkpoint():
@@ -228,27 +228,34 @@ class CheckpointEngine(TorchCheckpointEngine):  # type: ignore[misc]
         }
 
 
-def _label(folder: Any) -> str:
+def _pointer(folder: Any) -> Any:
+    """What the last save for a folder has left in it."""
     try:
-        return Path(folder, _POINTER).read_text() or os.path.realpath(folder)
-    except OSError:
-        return os.path.realpath(folder)
+        return json.loads(Path(folder, _POINTER).read_text())
+    except (OSError, ValueError):
+        return None
 
 
 def _choose(run: _native.Run, saves: list[Save], load_dir: Any, tag: Any) -> list[Save]:
     """A folder stands for the saves that were made for it, and an unknown one for all."""
-    folder = _label(load_dir)
+    pointer, place = _pointer(load_dir), os.path.realpath(load_dir)
+    folder = pointer["folder"] if pointer else place
     own = [save for save in saves if save.notes.get("folder") == folder]
-    if len(own) < len(saves) and folder != run.url:
-        if own:
-            wanted = (
-                it for it in own if (it.sets_latest if tag is None else it.notes["tag"] == str(tag))
-            )
-            return list(wanted)
-        if Path(load_dir, _POINTER).exists():
+    if folder != place:
+        # It was moved or copied, and stands for what it held then.
+        later = [save for save in own if save.order > tuple(pointer["order"])]
+        if any(save.tag == pointer["tag"] for save in later):
             raise CheckpointError(
-                f"the checkpoint for {load_dir} never reached {run.url}; use an earlier one"
+                f"{load_dir} was made from {folder}, whose checkpoint has been replaced since"
             )
+        own = own[len(later) :]
+    if len(own) < len(saves) and place != run.url:
+        if own:
+            return [
+                it for it in own if (it.sets_latest if tag is None else it.notes["tag"] == str(tag))
+            ]
+        if pointer:
+            raise CheckpointError(f"the checkpoint for {load_dir} never reached {run.url}")
     renamed = [save for save in saves if tag is not None and save.notes.get("tag") == str(tag)]
     return renamed or with_foreign(run, saves, None if tag is None else str(tag))
 

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+from pathlib import Path
 from typing import Any
 
 from lightning.fabric.plugins import CheckpointIO as _Base
@@ -22,6 +23,8 @@ class CheckpointIO(_Base):  # type: ignore[misc]
     def __init__(self, keep_in_memory: int = 2) -> None:
         self._policy = Policy(_checks.integer("keep_in_memory", keep_in_memory, 1, 1000))
         self._savers: dict[str, Saver] = {}
+        # After a teardown, the step that training stands still at, once a save has told it.
+        self._idle_at: list[int | None] | None = None
 
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: Url, storage_options: Any = None
@@ -35,6 +38,17 @@ class CheckpointIO(_Base):  # type: ignore[misc]
             draft.add(name, encode.snapshot(saver.run, checkpoint, "plain"))
             draft.seal()
         saver.check()
+        if self._is_read_at_once(checkpoint.get("global_step"), saver):
+            saver.wait()
+
+    def _is_read_at_once(self, step: int | None, saver: Saver) -> bool:
+        """Outside of training the script may open the file next. And with `save_last="link"`,
+        Lightning gives up its link to the last durable file now."""
+        if self._idle_at is not None:
+            self._idle_at = [step] if self._idle_at in ([], [step]) else None
+        return self._idle_at is not None or any(
+            map(Path.is_symlink, Path(saver.run.url).glob("last*"))
+        )
 
     def load_checkpoint(
         self, path: Url, map_location: Any = None, weights_only: bool | None = None
@@ -53,6 +67,7 @@ class CheckpointIO(_Base):  # type: ignore[misc]
         saver.begin(name).remove_tag()
 
     def teardown(self) -> None:
+        self._idle_at = []
         while self._savers:
             self._savers.popitem()[1].close()
 

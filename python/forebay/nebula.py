@@ -7,10 +7,10 @@ from typing import Any
 from forebay import _checks, _native
 from forebay._checkpoint import decode, encode, settings
 from forebay._checkpoint.finder import find
-from forebay._checkpoint.plain import agreed, with_foreign
+from forebay._checkpoint.plain import with_foreign
 from forebay._checkpoint.run import Save, Url, list_saves, open_run
 from forebay._checkpoint.saver import Draft, Policy, Saver
-from forebay._checkpoint.team import Team, insist_on_one_writer, whole_job
+from forebay._checkpoint.team import Team, insist_on_one_writer, those_who_come, whole_job
 from forebay._native import CheckpointError
 
 __all__ = [
@@ -43,7 +43,11 @@ class _Job:
                 insist_on_one_writer(
                     group, self.run.url, "num_files must count the files of all ranks"
                 )
-            self.saver = Saver(self.run, Team(self.run, None if is_single else group), self.policy)
+            self.saver = Saver(
+                self.run,
+                Team(self.run, None if is_single else group, "save", is_patient=False),
+                self.policy,
+            )
         return self.saver
 
 
@@ -180,20 +184,17 @@ def get_checkpoint(tag: str | int, persist_path: Url | None = None) -> Checkpoin
 def get_latest_checkpoint(persist_path: Url | None = None) -> Checkpoint | None:
     """The last one saved that is not damaged; None if nothing was saved yet."""
     run = _run(persist_path)
-    # The files that this rank is likely to load are checked, and kept for that.
-    rank = group.rank() if (group := whole_job()) else 0
+    # Where a job resumes from, its ranks must agree. Later calls may come from any rank alone.
+    team = Team(run) if run.url in _asked else those_who_come(run)
+    _asked.add(run.url)
 
     def check(save: Save) -> dict[str, _native.Archive]:
-        names = [name for name, owner in save.owners.items() if owner == rank % save.ranks]
+        """Each file is checked by one rank, and kept, as that rank is likely to load it."""
+        names = [name for name, owner in save.owners.items() if owner % team.size == team.rank]
         return {name: save.read(name).fetched() for name in names}
 
-    found = find(run, Team(run), check, None, lambda saves: with_foreign(run, saves, None))
-    save, archives = found or (None, {})
-    if run.url not in _asked:
-        _asked.add(run.url)
-        own, save = save, agreed(run, [save] if save else [], "latest")
-        archives = archives if own and save and own.name == save.name else {}
-    return Checkpoint._of(save, archives) if save else None
+    found = find(run, team, check, None, lambda saves: with_foreign(run, saves, None))
+    return Checkpoint._of(*found) if found else None
 
 
 def list_checkpoints(persist_path: Url | None = None) -> list[Checkpoint]:

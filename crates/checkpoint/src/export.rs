@@ -50,6 +50,12 @@ impl Export {
             let below = children(&document, id);
             let shards = match &document.nodes[id] {
                 Node::Tensor(number) => vec![(*number, None)],
+                // A value such as an array, whose bytes only happen to lie in a tensor.
+                Node::Tuple(items)
+                    if items.first().and_then(|&it| document.text(it)) == Some("__forebay__") =>
+                {
+                    continue;
+                }
                 _ if is_sharded && depth == 1 => shards(&document, id).unwrap_or_default(),
                 Node::Call { function, .. }
                     if document

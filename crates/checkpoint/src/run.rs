@@ -54,7 +54,11 @@ impl Run {
         })
     }
 
-    fn with_site<T>(&self, stop: &Stop, work: impl FnOnce(Site) -> Result<T>) -> Result<T> {
+    pub(crate) fn with_site<T>(
+        &self,
+        stop: &Stop,
+        work: impl FnOnce(Site) -> Result<T>,
+    ) -> Result<T> {
         work(Site { storage: &*storage::at(&self.location, stop), layout: self.layout })
     }
 

@@ -123,7 +123,7 @@ impl Writer {
             work: if persist { Work::Persist } else { Work::Nothing },
         })?;
         let earlier = self.last_owed;
-        self.last_owed = if persist { sequence } else { earlier };
+        self.last_owed = if persist { earlier.max(sequence) } else { earlier };
         let buffers = files.into_iter().map(|(_, it)| (it.buffer, it.size)).collect();
         let version = Version { sequence, is_persisted: persist, buffers };
         if self.versions.add(version, self.options.local_ranks) {
@@ -164,23 +164,29 @@ impl Writer {
         self.requests =
             Requests { hurry_up_to: self.last_owed, attempt: self.requests.attempt + 1 };
         self.progress.1 = self.supervisor.restarts();
-        self.session.set_requests(self.requests)
+        if self.is_deleted() { Ok(()) } else { self.session.set_requests(self.requests) }
+    }
+
+    /// Whether somebody has emptied the memory tier.
+    pub fn is_deleted(&self) -> bool {
+        self.session.setup().is_none()
     }
 
     /// Whether every save has ended, after a [`Self::hurry`]. An error if waiting is in vain.
     pub fn is_settled(&mut self) -> Result<bool> {
         let (status, restarts) = (self.session.status(), self.supervisor.restarts());
-        if status.settled >= self.last_owed {
-            return Ok(true);
-        } else if status.settled != self.progress.0 {
+        if status.settled > self.progress.0 {
             self.progress = (status.settled, restarts);
+        }
+        if self.progress.0 >= self.last_owed {
+            return Ok(true);
         }
         match status.trouble {
             Some(it) if it.is_lasting && it.attempt >= self.requests.attempt => {
                 Err(still_owed(&it.cause))
             }
-            _ if self.session.setup().is_none() => Err(Error::Failed(format!(
-                "{} was deleted, with saves that were not durable yet",
+            _ if self.is_deleted() => Err(Error::Failed(format!(
+                "{} was deleted, with saves that may not be durable",
                 self.session.folder.display()
             ))),
             _ if restarts - self.progress.1 > MOST_RESTARTS => {

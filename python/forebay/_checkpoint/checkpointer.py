@@ -3,12 +3,14 @@
 import itertools
 import math
 import re
+import threading
 from collections.abc import Callable, Mapping, MutableMapping
 from functools import cached_property
 from typing import Any, Literal, Self, TypeVar
 
 from forebay import _checks, _launcher
 from forebay._checkpoint import state as states
+from forebay._checkpoint.compare import differences
 from forebay._checkpoint.decode import Reader
 from forebay._checkpoint.ending import close_with
 from forebay._checkpoint.finder import find
@@ -79,6 +81,7 @@ class Checkpointer:
         self._allow_pickle = allow_pickle
         self._saver: Saver | None = None
         self._restored_durable: int | None = None
+        self._turn = threading.RLock()
         self._is_closed = False
 
     @without_collections()
@@ -97,7 +100,7 @@ class Checkpointer:
         """
         if not isinstance(state, Mapping):
             raise TypeError(f'state must be a dict, such as {{"model": model}}, not {state!r:.60}')
-        with self._begin(step, persist, metric) as draft:
+        with self._turn, self._begin(step, persist, metric) as draft:
             # What stays in memory must be whole on each node.
             Part(draft, shares=persist and draft.saver.team.size > 1).copy(
                 lambda objects: states.gather(
@@ -121,27 +124,27 @@ class Checkpointer:
             raise TypeError(f'state must be a dict, such as {{"model": model}}, not {state!r:.60}')
         team = self._team
 
-        def read(reader: Reader, source: str) -> tuple[Any, list[str]]:
+        def read(reader: Reader, source: str) -> tuple[Any, states.Match]:
             match = states.Match(state, reader.outline, source)
-            return reader.load(match.targets), match.unused
+            return reader.load(match.targets), match
 
-        def attempt(save: Save) -> tuple[Any, list[str]]:
+        def attempt(save: Save) -> tuple[Any, states.Match]:
             reader = self._reader(save, team.rank if save.ranks == team.size else 0)
             if save.ranks != team.size and team.rank == 0 and not take_rank_0:
                 self._refuse_per_rank_state(save, reader, list(state))
             return read(reader, f"step {save.tag} of {self._run.url}")
 
         if file := self._plain_file(step):
-            tree, unused = read(file, self._run.url)
+            tree, match = read(file, self._run.url)
             step = tree["step"] if type(tree.get("step")) is int else 0
         elif found := self._find(team, attempt, step):
-            save, (tree, unused) = found
+            save, (tree, match) = found
             step = int(save.tag)
         else:
             return None
         for key in list(state):
-            state[key] = states.fill(state[key], tree[key], (key,))
-        if unused:
+            state[key] = match.fill(state[key], tree[key], (key,))
+        if unused := match.unused:
             logger.warning(
                 "step %d also holds %s, which is not restored", step, ", ".join(unused[:20])
             )
@@ -196,13 +199,16 @@ class Checkpointer:
     @cached_property
     def _team(self) -> Team:
         """Made on first use, as the job may set up its process group after this object."""
+        return Team(self._run, self._process_group(), "restore")
+
+    def _process_group(self) -> Any:
         group, size = whole_job(self._group), _launcher.rank_and_size()[1]
         if size > 1 and not (_launcher.distributed() or self._single_writer):
             raise CheckpointError(
                 f"this job has {size} ranks but no process group; set up torch.distributed first, "
                 "or save on one rank with single_writer=True"
             )
-        return Team(self._run, group, "restore")
+        return group
 
     def _begin(self, step: int, persist: bool, metric: Any, is_sharded: bool = False) -> Draft:
         tag = str(_checks.integer("step", step, 0, _MOST))
@@ -218,10 +224,10 @@ class Checkpointer:
                 insist_on_one_writer(
                     self._group, self._run.url, "with single_writer=True only one may"
                 )
-            group = (
-                whole_job(self._group) if not self._single_writer and self._team.size > 1 else None
+            group = None if self._single_writer else self._process_group()
+            self._saver = Saver(
+                self._run, Team(self._run, group, "save", is_patient=False), self._policy
             )
-            self._saver = Saver(self._run, Team(self._run, group, "save"), self._policy)
             close_with(self, self._saver)
         # A loss that has diverged is no reason to lose the save.
         metric = metric if metric is not None and math.isfinite(metric) else None
@@ -232,8 +238,7 @@ class Checkpointer:
     def _find(
         self, team: Team, attempt: Callable[[Save], T], step: int | None
     ) -> tuple[Save, T] | None:
-        if self._saver:
-            self._saver.finish()
+        self._finish_copy(is_collective=team.size > 1)
         tag = None if step is None else str(_checks.integer("step", step, 0, _MOST))
         found = find(self._run, team, attempt, tag)
         if found is None and step is not None:
@@ -243,6 +248,11 @@ class Checkpointer:
         if found and found[0].is_committed:
             self._restored_durable = int(found[0].tag)
         return found
+
+    def _finish_copy(self, is_collective: bool) -> None:
+        """The other ranks need rank 0 for that."""
+        if self._saver and (is_collective or self._saver.team.rank == 0):
+            self._saver.finish()
 
     def _plain_file(self, step: int | None) -> Reader | None:
         archive = self._run.single_file("")
@@ -264,8 +274,7 @@ class Checkpointer:
 
     def _refuse_per_rank_state(self, save: Save, first: Reader, keys: list[Any]) -> None:
         for rank in save.distinct_ranks():
-            differences = states.differences(first, self._reader(save, rank), keys)
-            if names := [*itertools.islice(differences, 8)]:
+            if names := [*itertools.islice(differences(first, self._reader(save, rank), keys), 8)]:
                 raise CheckpointError(
                     f"cannot restore step {save.tag} of {save.ranks} ranks on {self._team.size}: "
                     f"ranks 0 and {rank} differ in {', '.join(names)}. Pass take_rank_0=True to "
@@ -274,6 +283,5 @@ class Checkpointer:
 
     def list(self) -> list[int]:
         """The steps that can be restored, in the order in which they were saved."""
-        if self._saver:
-            self._saver.finish()
+        self._finish_copy(is_collective=False)
         return [*dict.fromkeys(int(save.tag) for save in list_saves(self._run))][::-1]

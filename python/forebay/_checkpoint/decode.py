@@ -62,7 +62,7 @@ class Reader:
         self._pickle: _native.Pickle | None = None
         self._is_marked = False
         try:
-            self.outline = self._outline(allow_pickle, lender)
+            self.outline = self._revived(self._outline(allow_pickle, lender))
         except pickle.UnpicklingError as error:
             remedy = "" if allow_pickle else "; if you trust the file, pass allow_pickle=True"
             raise CheckpointError(f"cannot load {archive.url}: {error}{remedy}") from None
@@ -105,9 +105,11 @@ class Reader:
 
     def load(self, targets: Iterable[tuple[StoredTensor, torch.Tensor]] = ()) -> Any:
         """The saved tree. Where it can, it reads into the targets, and has them in the tree."""
-        tree = self.outline
-        if self._pickle:
-            tree = self._pickle.build(self.tensors(self._stored, targets), _PLAIN)
+        if self._pickle is None:
+            return self.outline
+        return self._revived(self._pickle.build(self.tensors(self._stored, targets), _PLAIN))
+
+    def _revived(self, tree: Any) -> Any:
         return values.revive(tree) if self._is_marked else tree
 
     def tensors(

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import re
 from collections.abc import Container, Sequence
 from typing import Any, Literal
 
@@ -55,10 +56,11 @@ class _Others:
         if self._mode == "safe" and type(value) not in _KNOWN_TO_LOAD:
             try:
                 decode.unpickle(file.getvalue(), self._storages.__getitem__, allow_pickle=False)
-            except pickle.UnpicklingError:
-                kind = type(value)
+            except pickle.UnpicklingError as error:
+                named = re.search(r"GLOBAL (\S+)", str(error))
+                culprit = named[1] if named else type(value).__qualname__
                 raise TypeError(
-                    f"loading this {kind.__module__}.{kind.__qualname__} would run code from the "
+                    f"loading {culprit} would run code from the "
                     "file. Save plain values instead, name its classes to "
                     "torch.serialization.add_safe_globals, or pass allow_pickle=True"
                 ) from None

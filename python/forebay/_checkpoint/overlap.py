@@ -8,6 +8,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from forebay import _native
+from forebay._checkpoint import staging
 from forebay._native import CheckpointError
 
 if TYPE_CHECKING:
@@ -63,7 +64,8 @@ class Late:
         self._probes: list[tuple[int, bytes]] = []
 
     def watch(self, snapshot: _native.Snapshot) -> None:
-        self._probes = snapshot.probe()
+        self._probes, self._on_gpus = snapshot.probe(), snapshot.wanted(True, False)
+        self._gpu_probes = staging.probe(self._on_gpus)
 
     def check(self, snapshot: _native.Snapshot, tag: str) -> None:
         """Called once they are copied."""
@@ -73,11 +75,16 @@ class Late:
             for tensor, version in zip(self._tensors, self._versions, strict=True)
             if tensor._version != version or (addresses and tensor.data_ptr() in addresses)
         ]
-        if changed or addresses:
+        now = staging.probe(self._on_gpus)
+        if (
+            changed
+            or addresses
+            or not all(map(torch.equal, now.values(), self._gpu_probes.values()))
+        ):
             weights = (pair for module in self._modules for pair in module.named_parameters())
             names = (name for name, it in weights if any(it is tensor for tensor in changed))
             raise CheckpointError(
-                f"step {tag} was not saved: {next(names, 'a tensor of the optimizer')} changed "
+                f"step {tag} was not saved: {next(names, 'a tensor')} changed "
                 "before the optimizer's step, while it was being copied; change it before save, "
                 "or pass overlap=False"
             )

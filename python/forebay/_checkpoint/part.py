@@ -8,6 +8,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from forebay import _native
 from forebay._checkpoint import encode, overlap, staging
 from forebay._checkpoint.saver import Draft
@@ -56,6 +58,9 @@ class Part:
 
         def in_background() -> None:
             try:
+                for device in marks:
+                    # A new thread is on GPU 0, where every rank would then open a context.
+                    torch.cuda.set_device(device)
                 staging.take(snapshot, True, marks)
                 if not self._borrows:
                     self._end(check)

@@ -5,8 +5,8 @@ from typing import TypeVar
 
 from forebay import _native
 from forebay._checkpoint.finder import find
-from forebay._checkpoint.run import Save, list_saves
-from forebay._checkpoint.team import Team, first_answer
+from forebay._checkpoint.run import Save
+from forebay._checkpoint.team import those_who_come
 
 T = TypeVar("T")
 
@@ -32,24 +32,10 @@ def with_foreign(run: _native.Run, saves: list[Save], tag: str | None) -> list[S
     return list(dict.fromkeys(saves[:unpublished] + own + saves[unpublished:]))
 
 
-def agreed(run: _native.Run, saves: list[Save], question: str) -> Save | None:
-    """The first of `saves`, or of the saves that the first rank to ask could see."""
-    text = first_answer((run.url, question), saves[0].text if saves else "")
-    return Save(run, text) if text else None
-
-
 def read_file(run: _native.Run, name: str, load: Callable[[_native.Archive], T]) -> T:
     """Loads the last version of a file that is saved under its own name as the tag."""
-    newest = agreed(run, [save for save in list_saves(run) if save.tag == name], name)
-    found = find(
-        run, Team(run), lambda save: load(save.read(name)), name, lambda saves: _from(newest, saves)
-    )
-    if found:
+    if found := find(run, those_who_come(run), lambda save: load(save.read(name)), name):
         return found[1]
     if archive := run.single_file(name):
         return load(archive)
     raise FileNotFoundError(f"there is no checkpoint {run.url}/{name}")
-
-
-def _from(newest: Save | None, saves: list[Save]) -> list[Save]:
-    return [newest, *(save for save in saves if save.name != newest.name)] if newest else saves

@@ -42,6 +42,10 @@ def without_collections() -> Iterator[None]:
             gc.enable()
 
 
+def order_of(header: Any) -> tuple[int, int]:
+    return header["id"]["generation"], header["id"]["sequence"]
+
+
 class Save:
     """A whole save, in memory or in storage. `text` is how it travels between ranks."""
 
@@ -65,9 +69,9 @@ class Save:
         return str(self._fields["tag"])
 
     @property
-    def name(self) -> str:
-        """Tells it from every other save of the location."""
-        return f"{self.tag}/{self._fields['id']}"
+    def order(self) -> tuple[int, int]:
+        """Higher for a later save."""
+        return order_of(self._fields)
 
     @property
     def ranks(self) -> int:

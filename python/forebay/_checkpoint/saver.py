@@ -11,7 +11,7 @@ from typing import Any, Self
 from forebay import _native
 from forebay._checkpoint import staging
 from forebay._checkpoint.ending import Ending
-from forebay._checkpoint.run import logger
+from forebay._checkpoint.run import logger, order_of
 from forebay._checkpoint.team import Team, wait_until
 from forebay._native import CheckpointError
 
@@ -68,6 +68,7 @@ class Saver:
         if self._why_closed:
             raise CheckpointError(f"cannot save to {self.run.url}: {self._why_closed}")
         self.finish()
+        self._recover()
         self._sequence += 1
         (generation, token), leading_tag = (
             self._lead(str(tag)) if self.team.rank == 0 else self._follow(tag or "this checkpoint")
@@ -96,6 +97,18 @@ class Saver:
                     "every rank must make the same saves"
                 )
         return draft
+
+    def _recover(self) -> None:
+        if self._writer and self._writer.is_deleted():
+            try:
+                self._writer.is_settled()
+            except CheckpointError as error:
+                self._failure = error
+            self._writer.close(False)
+            self._writer = None
+        elif self._unconfirmed and self._unconfirmed.is_open:
+            # A signal handler is saving in the middle of a save.
+            self._unconfirmed.abandon(CheckpointError("a later save has interrupted it"))
 
     def _lead(self, tag: str) -> tuple[tuple[int, int], str]:
         key = f"{self._sequence}/start"
@@ -178,7 +191,7 @@ class Saver:
     def hurry(self, seconds: float = 0) -> None:
         """For a signal handler, which must neither talk to other ranks nor raise."""
         try:
-            if self._writer:
+            if self._writer and self._process == os.getpid():
                 self._writer.hurry()
                 wait_until(self._writer.is_settled, seconds)
         except (OSError, _native.ForebayError) as error:
@@ -198,7 +211,11 @@ class Saver:
     def close(self, frees: bool = True, because: str = "it is closed") -> None:
         """Unless it `frees` the memory, that stays for a restart."""
         try:
-            self.wait()
+            if frees or self.team.size == 1:
+                self.wait()
+            else:
+                # After a crash the other ranks may be stuck until this one is gone.
+                self.hurry(self.team.timeout)
         finally:
             self._durable, self._why_closed = self.durable, self._why_closed or because
             writer, self._writer = self._writer, None
@@ -211,9 +228,9 @@ class Draft:
     """A save under way. An exception that leaves a `with` gives it up, on every rank."""
 
     def __init__(self, saver: Saver, sequence: int, tag: str, header: str, persist: bool) -> None:
-        self.saver, self.tag = saver, tag
+        self.saver, self.tag, self.order = saver, tag, order_of(json.loads(header))
         self._sequence, self._header, self._persist = sequence, header, persist
-        self._has_room = self.is_abandoned = False
+        self._has_room, self.is_open, self.is_abandoned = False, True, False
 
     def key(self, name: str) -> str:
         return f"{self._sequence}/{name}"
@@ -228,7 +245,7 @@ class Draft:
             self.abandon(error)
 
     def abandon(self, cause: BaseException) -> None:
-        self.is_abandoned = True
+        self.is_open, self.is_abandoned = False, True
         self.saver.writer.abandon(self._header, str(cause) or repr(cause))
 
     def _await_room(self, is_found: Callable[[], bool]) -> None:
@@ -249,15 +266,19 @@ class Draft:
         self.add_taken(name, snapshot)
 
     def add_taken(self, name: str, snapshot: _native.Snapshot) -> None:
-        self.saver.writer.add(name, snapshot)
+        if self.is_open:
+            self.saver.writer.add(name, snapshot)
 
     def add_bytes(self, name: str, content: bytes) -> None:
         self._await_room(lambda: self.saver.writer.add_bytes(name, content))
 
     def seal(self) -> None:
-        self._await_room(lambda: True)
-        self.saver.writer.seal(self._header, self._persist)
+        if self.is_open:
+            self._await_room(lambda: True)
+            self.saver.writer.seal(self._header, self._persist)
+            self.is_open = False
 
     def remove_tag(self) -> None:
         """In place of a save, deletes its tag once all saves before are durable."""
         self.saver.writer.remove(self._header)
+        self.is_open = False

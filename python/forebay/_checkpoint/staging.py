@@ -41,6 +41,17 @@ def keep_copies(snapshot: _native.Snapshot) -> None:
         snapshot.replace(number, as_bytes(storage)[start:end].to("cpu", copy=True))
 
 
+def probe(wanted: list[Wanted]) -> dict[torch.device, torch.Tensor]:
+    """Some bytes from all over each storage, gathered on its own device."""
+    samples: dict[torch.device, list[torch.Tensor]] = {}
+    for _, storage, start, end in wanted:
+        # An odd step, so that it meets every byte of a number.
+        samples.setdefault(storage.device, []).append(
+            as_bytes(storage)[start : end : (end - start) // 128 | 1]
+        )
+    return {device: torch.cat(own) for device, own in samples.items()}
+
+
 @functools.cache
 def _side_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)

@@ -1,19 +1,21 @@
 """Between a job's live objects and the tree of plain values and tensors that is saved."""
 
+import argparse
 import collections
+import copy
 import random
-from collections.abc import Callable, Iterator, Mapping
+import types
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
-from forebay._checkpoint.decode import Reader
 from forebay._checkpoint.encode import name_of
 from forebay._native import CheckpointError, StoredTensor
 
-DICTS = (dict, collections.OrderedDict)
-_SEQUENCES = (list, tuple)
+DICTS = (dict, collections.OrderedDict, collections.defaultdict)
+_NAMESPACES = (argparse.Namespace, types.SimpleNamespace)
 _PLAIN = frozenset({int, float, str, bool, type(None)})
 _LEAVES = _PLAIN | {torch.Tensor, torch.nn.Parameter}
 _DEEPEST = 100
@@ -38,11 +40,17 @@ def _accessors(value: Any) -> tuple[Callable[[], Any], Callable[[Any], Any]] | N
     return None
 
 
+def _slots(value: Any) -> Any:
+    """What holds a container's items by key."""
+    return vars(value) if type(value) in _NAMESPACES else value
+
+
 def _items(value: Any) -> Any:
-    """Of the containers that are looked into; None for any other value."""
-    if type(value) in DICTS:
-        return value.items()
-    return enumerate(value) if type(value) in _SEQUENCES else None
+    """Of the containers that are looked into; none for any other value."""
+    if type(value) in DICTS or type(value) in _NAMESPACES:
+        return _slots(value).items()
+    is_named_tuple = isinstance(value, tuple) and hasattr(value, "_make")
+    return enumerate(value) if is_named_tuple or type(value) in (list, tuple) else ()
 
 
 def gather(value: Any, objects: list[Any], trail: Trail = ()) -> Any:
@@ -51,28 +59,33 @@ def gather(value: Any, objects: list[Any], trail: Trail = ()) -> Any:
         raise ValueError(f"cannot save {name_of(trail)}: it holds itself, or is nested too deeply")
     if accessors := _accessors(value):
         if hasattr(value, "state_dict") and not hasattr(value, "load_state_dict"):
-            raise TypeError(
-                f"cannot save {name_of(trail)}: it has state_dict but no load_state_dict"
-            )
+            raise TypeError(f"cannot save {name_of(trail)}: it has no load_state_dict")
         objects.append(value)
         return accessors[0]()
-    items = _items(value)
-    inner = [(key, it) for key, it in items or () if type(it) not in _LEAVES]
-    if not inner:
+    count = len(objects)
+    inner = [(key, it) for key, it in _items(value) if type(it) not in _LEAVES]
+    inner = [(key, gather(it, objects, (*trail, key))) for key, it in inner]
+    if len(objects) == count:
         return value
-    copy = list(value) if type(value) is tuple else value.copy()
-    if type(value) is collections.OrderedDict:
-        vars(copy).update(vars(value))
+    twin = list(value) if isinstance(value, tuple) else copy.copy(value)
     for key, item in inner:
-        copy[key] = gather(item, objects, (*trail, key))
-    return tuple(copy) if type(value) is tuple else copy
+        _slots(twin)[key] = item
+    return tuple(twin) if isinstance(value, tuple) else twin
 
 
 def _is_live(value: Any) -> bool:
-    """Whether it is or holds something that is filled rather than replaced."""
+    """Whether it is or holds a tensor or an object with a state."""
     if isinstance(value, torch.Tensor) or _accessors(value):
         return True
-    return any(type(it) not in _PLAIN and _is_live(it) for _, it in _items(value) or ())
+    return any(type(it) not in _PLAIN and _is_live(it) for _, it in _items(value))
+
+
+def _current(get_state: Callable[[], Any]) -> Any:
+    """None for an object that has no state to show yet, such as a sharded optimizer."""
+    try:
+        return get_state()
+    except Exception:
+        return None
 
 
 class Match:
@@ -82,25 +95,37 @@ class Match:
         self.targets: list[Target] = []
         self.unused: list[str] = []
         self._source = source
+        self._tensors: list[tuple[Trail, torch.Tensor, Any]] = []
         self._container(dict(state), outline, ())
+        # Tensors that share memory now, but were saved apart, cannot all be filled.
+        self._replaced: set[Trail] = set()
+        owners = {
+            _address(live): _source_of(saved) for saved, live in self.targets if self._tensors
+        }
+        for trail, live, saved in self._tensors:
+            if owners.setdefault(_address(live), _source_of(saved)) != _source_of(saved):
+                self._replaced.add(trail)
+            elif isinstance(saved, StoredTensor):
+                self.targets.append((saved, live))
 
     def _refuse(self, trail: Trail, cause: str) -> CheckpointError:
         return CheckpointError(f"cannot restore {name_of(trail)} from {self._source}: {cause}")
 
     def _container(self, live: Any, saved: Any, trail: Trail) -> None:
-        if isinstance(live, dict) and isinstance(saved, dict):
-            if missing := [key for key in live if key not in saved]:
-                keys = ", ".join(map(repr, list(saved)[:20]))
+        ours, theirs = _slots(live), _slots(saved)
+        if isinstance(ours, dict) and isinstance(theirs, dict):
+            if missing := [key for key in ours if key not in theirs]:
+                keys = ", ".join(map(repr, list(theirs)[:20]))
                 raise self._refuse((*trail, missing[0]), f"it was not saved; there are {keys}")
-            self.unused += [name_of((*trail, key)) for key in saved if key not in live]
-        elif isinstance(live, dict) or type(saved) not in _SEQUENCES:
+            self.unused += [name_of((*trail, key)) for key in theirs if key not in ours]
+        elif isinstance(ours, dict) or not isinstance(saved, list | tuple):
             raise self._refuse(
                 trail, f"it is a {type(live).__name__}, but was saved as {saved!r:.60}"
             )
         elif len(live) != len(saved):
             raise self._refuse(trail, f"it has {len(live)} items, but {len(saved)} were saved")
         for key, item in _items(live):
-            self._value(item, saved[key], (*trail, key))
+            self._value(item, theirs[key], (*trail, key))
 
     def _value(self, live: Any, saved: Any, trail: Trail) -> None:
         if isinstance(live, torch.Tensor):
@@ -109,21 +134,57 @@ class Match:
             if saved.shape != live.shape:
                 shapes = f"its shape is {tuple(live.shape)}, but was {tuple(saved.shape)}"
                 raise self._refuse(trail, shapes)
-            if isinstance(saved, StoredTensor):
-                self.targets.append((saved, live))
+            if saved.dtype != live.dtype and not torch.can_cast(saved.dtype, live.dtype):
+                raise self._refuse(trail, f"it is of {live.dtype}, but was of {saved.dtype}")
+            self._tensors.append((trail, live, saved))
         elif isinstance(live, torch.nn.Module | torch.optim.Optimizer):
             # Only these are known to own the tensors of their state, and only if all is alike.
             targets: list[Target] = []
-            if _is_alike(live.state_dict(), saved, targets):
+            if _is_alike(_current(live.state_dict), saved, targets):
                 self.targets += targets
         elif not _accessors(live) and _is_live(live):
             self._container(live, saved, trail)
+
+    def fill(self, live: Any, saved: Any, trail: Trail) -> Any:
+        """Returns what is to stand in the place of `live`: itself, wherever it can be changed."""
+        if live is saved:
+            return live
+        if isinstance(live, torch.Tensor):
+            with torch.no_grad():
+                return saved.to(live.device) if trail in self._replaced else live.copy_(saved)
+        if accessors := _accessors(live):
+            is_own = isinstance(live, torch.nn.Module | torch.optim.Optimizer)
+            if torch.cuda.is_initialized() and not is_own:
+                saved = _on_same_devices(saved, _current(accessors[0]))
+            try:
+                accessors[1](saved)
+            except Exception as error:
+                error.add_note(f"raised while restoring {name_of(trail)}")
+                raise
+            return live
+        if not _is_live(live):
+            return _refill(live, saved)
+        filled = {key: self.fill(it, _slots(saved)[key], (*trail, key)) for key, it in _items(live)}
+        if isinstance(live, tuple):
+            return getattr(live, "_make", tuple)(filled.values())
+        for key, item in filled.items():
+            _slots(live)[key] = item
+        return live
+
+
+def _address(tensor: torch.Tensor) -> int:
+    is_plain = type(tensor) in _LEAVES and tensor.layout == torch.strided
+    return (is_plain and tensor.data_ptr()) or id(tensor)
+
+
+def _source_of(saved: Any) -> Any:
+    return (saved.record, saved.offset) if isinstance(saved, StoredTensor) else _address(saved)
 
 
 def _is_alike(live: Any, saved: Any, targets: list[Target]) -> bool:
     if type(saved) is StoredTensor:
         targets.append((saved, live))
-        return isinstance(live, torch.Tensor) and live.shape == saved.shape
+        return type(live) in (torch.Tensor, torch.nn.Parameter) and live.shape == saved.shape
     if isinstance(live, dict) and isinstance(saved, dict):
         return live.keys() == saved.keys() and all(
             _is_alike(it, saved[key], targets) for key, it in live.items()
@@ -131,88 +192,42 @@ def _is_alike(live: Any, saved: Any, targets: list[Target]) -> bool:
     return True
 
 
-def fill(live: Any, saved: Any, trail: Trail = ()) -> Any:
-    """Returns what is to stand in the place of `live`: itself, wherever it can be changed."""
-    if live is saved:
-        return live
-    if isinstance(live, torch.Tensor):
-        with torch.no_grad():
-            return live.copy_(saved)
-    if accessors := _accessors(live):
-        if not isinstance(live, torch.nn.Module | torch.optim.Optimizer):
-            saved = _on_same_devices(saved, accessors[0]) if torch.cuda.is_initialized() else saved
-        try:
-            accessors[1](saved)
-        except Exception as error:
-            error.add_note(f"raised while restoring {name_of(trail)}")
-            raise
-        return live
-    if _is_live(live):
-        filled = [(key, fill(it, saved[key], (*trail, key))) for key, it in _items(live)]
-        if type(live) is tuple:
-            return tuple(item for _, item in filled)
-        for key, item in filled:
-            live[key] = item
-        return live
-    if type(live) is type(saved) is np.ndarray:
-        if (live.shape, live.dtype) != (saved.shape, saved.dtype) or not live.flags.writeable:
-            return saved
+def _refill(live: Any, saved: Any) -> Any:
+    """Plain containers keep their identity, as the script may know them by another name."""
+    kind, ours, theirs = type(live), _slots(live), _slots(saved)
+    if kind is not type(saved):
+        return saved
+    if isinstance(ours, dict):
+        # One container may stand under many keys, as after `dict.fromkeys(keys, [])`.
+        children = {id(it): key for key, it in ours.items()}
+        own = {key for key in children.values() if key in theirs}
+        content = {key: _refill(ours[key], it) if key in own else it for key, it in theirs.items()}
+        ours.clear()
+        for key, item in content.items():
+            ours[key] = item
+    elif kind is set:
+        live.clear(), live.update(saved)
+    elif kind is list or (kind is collections.deque and live.maxlen == saved.maxlen):
+        live.clear(), live.extend(saved)
+    elif (
+        kind is np.ndarray
+        and live.flags.writeable
+        and (live.shape, live.dtype) == (saved.shape, saved.dtype)
+    ):
         live[...] = saved
-    elif type(live) is type(saved) is list:
-        live[:] = saved
-    elif type(live) is type(saved) is dict:
-        live.clear()
-        live.update(saved)
     else:
         return saved
     return live
 
 
-def _on_same_devices(saved: Any, current_state: Callable[[], Any]) -> Any:
+def _on_same_devices(saved: Any, live: Any) -> Any:
     """Moves each tensor to where the object now has the tensor of that name."""
-
-    def move(saved: Any, live: Any) -> Any:
-        if isinstance(saved, torch.Tensor) and isinstance(live, torch.Tensor):
-            return saved.to(live.device)
-        if type(saved) is type(live) and type(saved) in DICTS:
-            saved.update({key: move(it, live[key]) for key, it in saved.items() if key in live})
-        elif type(saved) is type(live) and type(saved) in _SEQUENCES and len(saved) == len(live):
-            return type(saved)(map(move, saved, live))
-        return saved
-
-    return move(saved, current_state())
-
-
-def differences(first: Reader, other: Reader, keys: Any) -> Iterator[str]:
-    """Names the values under `keys` that another rank has saved differently from rank 0."""
-
-    def compare(ours: Any, theirs: Any, trail: Trail) -> Iterator[Trail]:
-        if isinstance(theirs, StoredTensor) and other.is_borrowed(theirs):
-            return
-        ours = first.tensors([ours])[0] if isinstance(ours, StoredTensor) else ours
-        theirs = other.tensors([theirs])[0] if isinstance(theirs, StoredTensor) else theirs
-        if type(ours) is not type(theirs):
-            yield trail
-        elif isinstance(ours, dict) and ours.keys() == theirs.keys():
-            for key, item in ours.items():
-                yield from compare(item, theirs[key], (*trail, key))
-        elif type(ours) in _SEQUENCES and len(ours) == len(theirs):
-            pairs = zip(ours, theirs, strict=True)
-            if any(any(True for _ in compare(*pair, trail)) for pair in pairs):
-                yield trail
-        elif not _is_equal(ours, theirs):
-            yield trail
-
-    for key in keys:
-        ours, theirs = first.outline.get(key), other.outline.get(key)
-        yield from map(name_of, compare(ours, theirs, (key,)))
-
-
-def _is_equal(ours: Any, theirs: Any) -> bool:
-    if type(ours) in (torch.Tensor, torch.nn.Parameter) and ours.layout == torch.strided:
-        content = [it.detach().contiguous().view(-1).view(torch.uint8) for it in (ours, theirs)]
-        return ours.shape == theirs.shape and torch.equal(*content)
-    if isinstance(ours, torch.Tensor | dict | list | tuple):
-        return False
-    # Not-a-number is no difference.
-    return bool(np.all(ours == theirs)) or repr(ours) == repr(theirs) == "nan"
+    if isinstance(saved, torch.Tensor) and isinstance(live, torch.Tensor):
+        return saved.to(live.device)
+    if type(saved) is type(live) and type(saved) in DICTS:
+        saved.update(
+            {key: _on_same_devices(it, live[key]) for key, it in saved.items() if key in live}
+        )
+    elif type(saved) is type(live) and type(saved) in (list, tuple) and len(saved) == len(live):
+        return type(saved)(map(_on_same_devices, saved, live))
+    return saved

@@ -4,20 +4,19 @@ It goes through the process group's key-value store, so that no message can be m
 the job's own collectives, and every wait has an end.
 """
 
-import collections
 import json
 import os
 import time
-from collections.abc import Callable, Hashable
+import uuid
+from collections.abc import Callable
 from typing import Any
 
 from forebay import _launcher, _native
+from forebay._checkpoint.run import logger
 from forebay._native import CheckpointError
 
 # How much longer than `rank_timeout` a rank waits where the others may well be busy.
 _PATIENCE = 10
-
-_uses: collections.Counter[Hashable] = collections.Counter()
 
 
 def wait_until(is_done: Callable[[], object], seconds: float = float("inf")) -> bool:
@@ -30,13 +29,6 @@ def wait_until(is_done: Callable[[], object], seconds: float = float("inf")) -> 
     return True
 
 
-def _namespace(group: Any, *names: str) -> str:
-    """Equal on ranks that ask in the same order, and new in a job that torchrun has restarted."""
-    kind = (group.group_name, *names)
-    _uses[kind] += 1
-    return f"forebay/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}/{kind}/{_uses[kind]}/"
-
-
 def whole_job(group: Any = None) -> Any:
     """`group`, or else the default one. None in a job of one process."""
     module = _launcher.distributed()
@@ -44,34 +36,64 @@ def whole_job(group: Any = None) -> Any:
     return group if group is not None and group.size() > 1 else None
 
 
-def first_answer(question: tuple[str, ...], answer: str) -> str:
-    """The answer of whichever rank has asked first. Nobody waits, and nobody has to ask."""
-    group = whole_job()
-    if group is None:
-        return answer
-    key = _namespace(group, *question)
-    return str(group.get_group_store().compare_set(key, "", f"={answer}").decode()[1:])
-
-
 def insist_on_one_writer(group: Any, url: str, remedy: str) -> None:
     """Two would take the location from each other."""
     if group := whole_job(group):
-        key, own = _namespace(group, url, "writer"), str(group.rank())
+        restarts, own = os.environ.get("TORCHELASTIC_RESTART_COUNT"), str(group.rank())
+        key = f"forebay/{restarts}/{url}/writer"
         first = group.get_group_store().compare_set(key, "", own).decode()
         if first != own:
             raise CheckpointError(f"ranks {first} and {own} both save to {url}; {remedy}")
 
 
-class Team:
-    """The ranks of `group`, or without one this process alone."""
+class AbsentError(CheckpointError):
+    """Some ranks have not come."""
 
-    def __init__(self, run: _native.Run, group: Any = None, purpose: str = "") -> None:
+
+class Team:
+    """The ranks of `group`, or without one this process alone. Every rank must make it."""
+
+    def __init__(
+        self, run: _native.Run, group: Any = None, purpose: str = "", is_patient: bool = True
+    ) -> None:
         self.rank: int = group.rank() if group else 0
         self.size: int = group.size() if group else 1
         self.timeout = run.rank_timeout
         self._url, self._exchanges = run.url, 0
         self._store = group and group.get_group_store()
-        self._prefix = _namespace(group, run.url, purpose) if group else ""
+        if group:
+            # Rank 0 is the one that is late, with its logs and its validation.
+            is_patient = is_patient or (self.rank > 0 and purpose == "save")
+            self._meet(purpose, (_PATIENCE if is_patient else 1) * self.timeout)
+
+    def _meet(self, purpose: str, seconds: float) -> None:
+        """Agrees on a new prefix, as the store may hold keys from before a restart."""
+        place, own = f"forebay/{self._url}/{purpose}/", uuid.uuid4().hex
+        self._prefix = f"{place}{own}/"
+        if self.rank == 0:
+            self._store.set(place, own)
+            self._store.set(self._prefix + "names", "")
+            self.arrive("meeting")
+            absent = self.absent("meeting", seconds)
+            self.post("met", "" if absent else self._store.get(self._prefix + "names"))
+        else:
+            absent = "" if wait_until(lambda: self._has_met(place, own), seconds) else "rank 0"
+        if absent:
+            raise AbsentError(
+                f"{absent} did not come to {purpose} {self._url}; every rank of the "
+                "group must, but for a save with single_writer=True"
+            )
+
+    def _has_met(self, place: str, own: str) -> bool:
+        leader = self._store.get(place).decode() if self._store.check([place]) else None
+        met = self._prefix + "met"
+        if self._store.check([met]) and own.encode() in self._store.get(met):
+            return True
+        if leader and self._prefix != f"{place}{leader}/":
+            self._prefix = f"{place}{leader}/"
+            self._store.append(self._prefix + "names", own)
+            self.arrive("meeting")
+        return False
 
     def post(self, key: str, value: bytes | str) -> None:
         if self.size > 1:
@@ -130,3 +152,12 @@ class Team:
             raise
         self.post(f"{key}/answer", json.dumps([answer, None]))
         return answer
+
+
+def those_who_come(run: _native.Run) -> Team:
+    """For a framework that usually loads on every rank, but does not promise to."""
+    try:
+        return Team(run, whole_job(), "load", is_patient=False)
+    except AbsentError:
+        logger.warning("the other ranks are not loading from %s; going on alone", run.url)
+        return Team(run)

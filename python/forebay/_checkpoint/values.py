@@ -41,6 +41,9 @@ def _dtype(description: Any) -> Any:
 
 def _to_array(plain: Any) -> Any:
     description, shape, content = plain
+    if not isinstance(content, torch.Tensor):
+        # In an outline it has not been read yet.
+        return plain
     return np.ndarray(shape, _dtype(description), content.numpy(force=True))
 
 
@@ -56,6 +59,8 @@ _KINDS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "ndarray": (np.ndarray, _from_array, _to_array),
     "scalar": (np.generic, lambda it: (it.dtype.str, np.asarray(it).tobytes().hex()), _to_scalar),
     "bytes": (bytes, bytes.hex, bytes.fromhex),
+    "set": (set, list, set),
+    "Counter": (collections.Counter, dict, collections.Counter),
     "frozenset": (frozenset, tuple, frozenset),
     "range": (range, lambda it: (it.start, it.stop, it.step), lambda it: range(*it)),
     "slice": (slice, lambda it: (it.start, it.stop, it.step), lambda it: slice(*it)),
@@ -101,6 +106,8 @@ def mark(value: Any) -> tuple[str, str, Any] | None:
         case "bytes":
             # Python's pickle names a function for these that torch does not allow.
             fits = not value
+        case "set" | "Counter":
+            fits = not all(type(it) in (int, float, str) for it in value)
         case "defaultdict":
             fits = value.default_factory in _FACTORIES.values()
         case _:

@@ -19,6 +19,7 @@ use crate::{Launcher, Run};
 
 const BUSY_TICK: Duration = Duration::from_millis(2);
 const IDLE_TICK: Duration = Duration::from_millis(20);
+const LISTEN_EVERY: Duration = Duration::from_secs(1);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// A failure other than an outage is an error once it has lasted this long.
@@ -37,6 +38,9 @@ struct Persister {
     failing_since: Option<Instant>,
     next_attempt: Instant,
     answered: u64,
+    /// The job that another rank has asked for, and when that was last looked up.
+    awaited: u64,
+    last_listened: Instant,
 }
 
 /// Serves the session in `folder` until its trainer is gone and its memory is freed.
@@ -62,6 +66,8 @@ pub fn persist(folder: &Path) -> std::result::Result<(), Error> {
         failing_since: None,
         next_attempt: Instant::now(),
         answered: 0,
+        awaited: 0,
+        last_listened: Instant::now(),
     };
     while let Some(pause) = persister.tick(is_ending.load(Relaxed))? {
         spill_hold =
@@ -97,12 +103,14 @@ impl Persister {
         let is_due = |job: &&Job| {
             job.due <= SystemTime::now() || job.save.id.sequence <= requests.hurry_up_to
         };
-        if !(is_gone || is_ending || owed.iter().any(is_due)) {
+        if !(is_gone || is_ending || owed.iter().any(is_due) || self.is_awaited(job)) {
             return Ok(Some(IDLE_TICK));
         } else if Instant::now() < self.next_attempt && requests.attempt == self.answered {
             return Ok(Some(BUSY_TICK.max(IDLE_TICK.min(self.next_attempt - Instant::now()))));
         }
-        self.answered = requests.attempt;
+        if std::mem::replace(&mut self.answered, requests.attempt) != requests.attempt {
+            self.worker.start_over();
+        }
         let (before, started) = (self.status.clone(), Instant::now());
         match self.worker.attempt(job, &mut self.status, is_gone) {
             Ok(Progress::Unknown) if self.may_be_mistaken() => return Ok(None),
@@ -110,9 +118,14 @@ impl Persister {
                 self.settle(job, Some(format!("{} was deleted", self.worker.run.url)));
             }
             Ok(Progress::Ended(failure)) => self.settle(job, failure),
-            Ok(Progress::Waiting(pause)) => {
+            Ok(Progress::Waiting { pause, overdue }) => {
                 (self.next_attempt, self.failing_since) = (Instant::now() + pause, None);
-                self.status.trouble = None;
+                // No error unless the trainer waits: with overlap, a part comes at the next step.
+                self.status.trouble = overdue.map(|cause| Trouble {
+                    cause: format!("{} is not durable: {cause}", self.worker.name(job)),
+                    attempt: self.answered,
+                    is_lasting: job.save.id.sequence <= requests.hurry_up_to,
+                });
             }
             Err(error) => {
                 let failing_for = self.failing_since.get_or_insert(started).elapsed();
@@ -130,6 +143,14 @@ impl Persister {
             self.session.set_status(&self.status)?;
         }
         Ok(Some(Duration::ZERO))
+    }
+
+    fn is_awaited(&mut self, job: &Job) -> bool {
+        if self.awaited < job.save.id.sequence && self.last_listened.elapsed() > LISTEN_EVERY {
+            self.last_listened = Instant::now();
+            self.awaited = if self.worker.is_awaited(job) { job.save.id.sequence } else { 0 };
+        }
+        self.awaited == job.save.id.sequence
     }
 
     fn may_be_mistaken(&self) -> bool {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::catalog::Found;
 use super::{Claim, Layout, OWN_FOLDER, Retention, Site};
 use crate::error::{Error, Result};
-use crate::manifest::{Part, Save};
+use crate::manifest::{Part, Save, SaveId};
 use crate::storage::Seen;
 
 pub(super) const RECEIPT: &str = "receipt";
@@ -29,6 +29,10 @@ fn of_rank(rank: usize, kind: &str) -> String {
 
 fn progress_path(claim: Claim) -> String {
     format!("{OWN_FOLDER}/progress-{}", claim.generation)
+}
+
+fn pulse_path(id: SaveId) -> String {
+    format!("{OWN_FOLDER}/pulse-{}", id.generation)
 }
 
 impl Site<'_> {
@@ -127,12 +131,32 @@ impl Site<'_> {
             self.receipt(save, rank)?.ok_or_else(lost)
         })?;
         let mut whole = Save { parts, ..save.clone() };
+        // A later job on another node may have taken the files for leftovers.
+        if self.is_taken_from(Claim::of(save.id))? {
+            for file in whole.files() {
+                let swept = || Error::Failed("another job has taken over, and deleted it".into());
+                self.storage.open(&self.file_path(&whole, &file.name))?.ok_or_else(swept)?;
+            }
+        }
         if let Some(before) = before.filter(|_| self.layout == Layout::Plain) {
             let own: HashSet<_> = whole.files().map(|file| &file.name).collect();
             let names = before.plain_names().filter(|name| !own.contains(name));
             whole.stale = names.cloned().collect();
         }
         Ok(whole)
+    }
+
+    /// Tells the job's other persisters that this save is wanted now, and is being worked on.
+    pub fn send_pulse(&self, id: SaveId) -> Result<()> {
+        let unique = getrandom::u64().expect("the system has random numbers");
+        self.storage.write(&pulse_path(id), format!("{} {unique}", id.sequence).into())
+    }
+
+    /// The job's last pulse, if it is for this save or a later one.
+    pub fn pulse(&self, id: SaveId) -> Result<Option<Bytes>> {
+        let sequence = |text: &[u8]| str::from_utf8(text).ok()?.split(' ').next()?.parse().ok();
+        let text = self.storage.read(&pulse_path(id))?.map(|it| it.bytes);
+        Ok(text.filter(|text| sequence(text) >= Some(id.sequence)))
     }
 
     /// Rank 0 tells the others, who could not tell a pruned save from one that is still to come.

@@ -3,6 +3,7 @@
 //! ```text
 //! _forebay/generation-G         a job's claim
 //! _forebay/progress-G           how its last save ended, for its other ranks
+//! _forebay/pulse-G              which save its persisters are working on
 //! TAG/SAVE-ID/FILE              never changed
 //! TAG/SAVE-ID/rank-R.receipt    written once the rank's files are durable
 //! TAG/manifest.json             written once all receipts are there; it names one save

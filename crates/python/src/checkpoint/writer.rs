@@ -87,6 +87,10 @@ impl Writer {
         self.with(py, |it| it.core.is_settled())
     }
 
+    fn is_deleted(&self, py: Python) -> PyResult<bool> {
+        self.with(py, |it| Ok(it.core.is_deleted()))
+    }
+
     fn check(&self, py: Python) -> PyResult<()> {
         self.with(py, |it| it.core.check())
     }
