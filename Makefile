@@ -12,6 +12,8 @@ demo: build
 	python examples/demo.py
 
 test: lint .venv/bin/minio .venv/bin/azurite-blob .venv/deepspeed-0.19.6
+	scripts/install-packages busybox-static fuse3 rsync
+	command -v dockerd >/dev/null || test -x /usr/sbin/dockerd || scripts/install-packages docker.io
 	cargo test --workspace --locked
 	scripts/loopback-only pytest
 
@@ -29,7 +31,8 @@ format: .venv/test.done
 	ruff format
 
 # For example: make bench ARGS="--photos ~/imagenet/val". Only `agreement` downloads anything.
-bench: build .venv/ffcv.done .venv/bin/minio
+bench: build .venv/ffcv.done .venv/bin/minio .venv/bin/rclone
+	scripts/install-packages fuse3 s3fs
 	$(if $(filter agreement,$(ARGS)),,scripts/loopback-only) forebay bench $(ARGS)
 
 # libjpeg-turbo needs cmake, and nasm for its SIMD code. loopback-only needs iproute2.
@@ -49,6 +52,10 @@ build: .venv/demo.done
 .venv/bin/minio: | .venv/bin/uv
 	scripts/install-conda-package minio-server .venv/minio
 	ln -sf ../minio/bin/minio $@
+
+.venv/bin/rclone: | .venv/bin/uv
+	scripts/install-conda-package rclone .venv/rclone
+	ln -sf ../rclone/bin/rclone $@
 
 # The last release that runs on Debian's Node.js.
 .venv/bin/azurite-blob: | .venv/bin/uv

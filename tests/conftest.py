@@ -7,7 +7,7 @@ import pytest
 import forebay
 from images import encode, photo, write
 
-pytest_plugins = ["stores", "nodes"]
+pytest_plugins = ["stores", "nodes", "mounts"]
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,8 @@ mod pack;
 mod report;
 mod show;
 mod source;
+#[cfg(target_os = "linux")]
+mod volume;
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
@@ -50,6 +52,13 @@ enum Command {
     /// Inspect, check and convert checkpoints
     #[command(subcommand)]
     Checkpoint(checkpoint::CheckpointCommand),
+    /// Mount a store as a folder, in the foreground
+    #[cfg(target_os = "linux")]
+    Mount(volume::Mount),
+    /// Serve volumes to Docker and to hosts, and render volume specs
+    #[cfg(target_os = "linux")]
+    #[command(subcommand)]
+    Volume(volume::VolumeCommand),
     /// Time Forebay beside its peers (needs the Python package)
     #[command(disable_help_flag = true)]
     Bench {
@@ -61,8 +70,8 @@ enum Command {
 }
 
 /// Runs a command line, the program's name first, and returns its exit code.
-/// `python` is the interpreter that runs the benchmarks.
-pub fn run(arguments: impl IntoIterator<Item = OsString>, python: &OsStr) -> u8 {
+/// `python` is the interpreter that it runs in, if it does.
+pub fn run(arguments: impl IntoIterator<Item = OsString>, python: Option<&OsStr>) -> u8 {
     let command = match Command::try_parse_from(arguments) {
         Ok(command) => command,
         Err(usage) => return usage.print().map_or(FAILED, |()| usage.exit_code() as u8),
@@ -76,7 +85,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>, python: &OsStr) -> u8 
     })
 }
 
-fn execute(command: Command, python: &OsStr) -> Result<u8> {
+fn execute(command: Command, python: Option<&OsStr>) -> Result<u8> {
     match command {
         Command::Info(source) => print(&info::describe(&source.open()?)?, source.json)?,
         Command::Show { source, sheet } => print(&sheet.draw(&source.open()?)?, source.json)?,
@@ -92,7 +101,15 @@ fn execute(command: Command, python: &OsStr) -> Result<u8> {
         }
         Command::Cache(command) => return command.run(),
         Command::Checkpoint(command) => return command.run(),
+        #[cfg(target_os = "linux")]
+        Command::Mount(mount) => mount.run()?,
+        #[cfg(target_os = "linux")]
+        Command::Volume(command) => command.run(match python {
+            Some(python) => vec![python.into(), "-P".into(), "-m".into(), "forebay".into()],
+            None => vec![std::env::current_exe()?.into()],
+        })?,
         Command::Bench { arguments } => {
+            let python = python.unwrap_or("python3".as_ref());
             let mut bench = std::process::Command::new(python);
             let status = bench.args(["-m", "forebay.bench"]).args(arguments).status();
             let status = status.with_context(|| format!("cannot run {}", python.display()))?;

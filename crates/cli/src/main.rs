@@ -1,5 +1,5 @@
 //! The standalone `forebay` binary.
 
 fn main() -> std::process::ExitCode {
-    forebay_cli::run(std::env::args_os(), "python3".as_ref()).into()
+    forebay_cli::run(std::env::args_os(), None).into()
 }

@@ -17,7 +17,7 @@ use pyo3::prelude::*;
 
 #[pyfunction]
 fn run_command(py: Python, arguments: Vec<OsString>, python: OsString) -> u8 {
-    py.detach(|| forebay_cli::run(arguments, &python))
+    py.detach(|| forebay_cli::run(arguments, Some(&python)))
 }
 
 #[pymodule]

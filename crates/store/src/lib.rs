@@ -7,6 +7,7 @@
 //! The interface blocks. Remote requests run on a runtime that each process starts on first use, so
 //! everything keeps working after `fork`.
 
+mod browse;
 mod cache;
 mod error;
 mod list;
@@ -18,6 +19,7 @@ mod remote;
 mod source;
 mod stream;
 
+pub use browse::{Entry, Pages};
 pub use bytes::Bytes;
 pub use cache::{Blob, BlobWriter, CELL, Cache, CacheStatus, Hold, Key, KeyHasher, Turn};
 pub use error::{Error, Kind};

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import forebay
-from forebay.bench import agreement, checkpoints, listing, matrix, memory, ranks, scale
+from forebay.bench import agreement, checkpoints, listing, matrix, memory, mounts, ranks, scale
 from forebay.bench.peers import PEERS
 from forebay.bench.workloads import Data
 
@@ -21,6 +21,7 @@ SUITES = {
     "scale": scale,
     "agreement": agreement,
     "checkpoints": checkpoints,
+    "mounts": mounts,
 }
 
 
@@ -58,7 +59,12 @@ def parse() -> argparse.Namespace:
         help=f"loader rows, of: {', '.join(matrix.ROWS)}",
     )
     add("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="default: all")
-    add("--only", nargs="+", metavar="NAME", help="checkpoints: just these rows and savers")
+    add(
+        "--only",
+        nargs="+",
+        metavar="NAME",
+        help="checkpoints, mounts: just these rows and contenders",
+    )
     add("--batch-sizes", nargs="+", type=positive, metavar="N", help="default: each workload's own")
     add("--repeats", type=positive, default=3, metavar="N", help="timed runs of each (default: 3)")
     add("--scale", type=float, default=1.0, metavar="X", help="multiplies the datasets' sizes")

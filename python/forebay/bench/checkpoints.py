@@ -4,8 +4,6 @@ import multiprocessing
 import os
 import shutil
 import statistics
-import subprocess
-import sys
 import threading
 import time
 from argparse import Namespace
@@ -14,6 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from forebay.bench.machine import touch_free_memory
 from forebay.bench.memory import megabytes
 from forebay.bench.node import Node, node
 from forebay.bench.workloads import Data
@@ -48,6 +47,9 @@ def run(data: Data, arguments: Namespace) -> Iterator[dict[str, Any]]:
             names = [it for it in SAVERS if it in only] or list(SAVERS)
             if row in SIZES:
                 names = ["forebay"]
+            elif row.startswith("small"):
+                # Their stager needs a descriptor for each tensor, more than a process may have.
+                names = [name for name in names if not name.startswith("async_save-")]
             elif row.endswith("s3"):
                 names = [name for name in names if name != "copy_"]
             runs: dict[str, list[dict[str, list[float]]]] = {name: [] for name in names}
@@ -82,14 +84,6 @@ def _timed(work: Callable[..., object], *arguments: Any) -> float:
     return time.perf_counter() - start
 
 
-def _touch_free_memory(size: int) -> None:
-    """A virtual machine hands idle memory back to its host, and whoever touches it next pays
-    seconds for that. Done in another process, so that it is not counted as the saver's."""
-    subprocess.run(
-        [sys.executable, "-c", f"import numpy; numpy.ones({size * 5 // 4}, 'u1')"], check=True
-    )
-
-
 def _measure(name: str, shapes: list[tuple[int, ...]], url: str) -> dict[str, list[float]]:
     from forebay.bench.savers import SAVERS, Job
 
@@ -100,7 +94,7 @@ def _measure(name: str, shapes: list[tuple[int, ...]], url: str) -> dict[str, li
     for step in range(1 + TIMED_SAVES):
         for tensor in tensors:
             tensor.add_(1)
-        _touch_free_memory(sum(tensor.nbytes for tensor in tensors))
+        touch_free_memory(sum(tensor.nbytes for tensor in tensors) * 5 // 4)
         start = time.perf_counter()
         stall = _timed(saver.save, step)
         if name.endswith("overlap"):

@@ -46,6 +46,12 @@ class Node:
             shutil.rmtree(deleted, ignore_errors=True)
         return f"s3://{name}"
 
+    def signed_url(self, bucket: str, key: str) -> str:
+        """Through the relay."""
+        client = self._server().client(port=self._relay.port if self._relay else None)
+        place = {"Bucket": bucket.removeprefix("s3://"), "Key": key}
+        return str(client.generate_presigned_url("get_object", place))
+
     def _server(self) -> servers.S3:
         if self._s3 is None:
             for name in [name for name in os.environ if name.startswith("AWS_")]:

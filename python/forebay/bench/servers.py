@@ -40,11 +40,11 @@ class S3:
             "AWS_EC2_METADATA_DISABLED": "true",
         }
 
-    def client(self, service: str = "s3") -> Any:
+    def client(self, service: str = "s3", port: int | None = None) -> Any:
         import boto3
 
         session = boto3.Session(self.key, self.secret, region_name="us-east-1")
-        return session.client(service, endpoint_url=f"http://{LOOPBACK}:{self.port}")
+        return session.client(service, endpoint_url=f"http://{LOOPBACK}:{port or self.port}")
 
     def upload(self, folder: Path, bucket: str) -> None:
         client = self.client()

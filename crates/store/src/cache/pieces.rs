@@ -60,6 +60,18 @@ impl Cache {
         File::open(self.object_path(key)).ok().map(|file| CachedObject { key, cell, file })
     }
 
+    /// A piece of an object whose pieces lie at least a [`CELL`] apart, if it is here and whole.
+    pub fn piece(&self, key: Key, offset: u64, len: usize) -> Option<bytes::Bytes> {
+        let mut buffer = Vec::new();
+        let start = self.object(key, CELL)?.read(offset, len, &mut buffer)?;
+        Some(bytes::Bytes::from(buffer).slice(start..))
+    }
+
+    /// Whether such a piece seems to be here.
+    pub fn has_piece(&self, key: Key, offset: u64) -> bool {
+        self.object(key, CELL).is_some_and(|object| object.has(offset))
+    }
+
     /// Keeps pieces of one object, given by offset, and says whether there was room.
     pub fn insert(&self, key: Key, cell: u64, pieces: &[(u64, &[u8])]) -> bool {
         let (mut pages, mut last_page) = (0, None);

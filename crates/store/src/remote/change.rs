@@ -98,7 +98,7 @@ impl Bucket {
         copied.map_err(|cause| cause.of("write", self.url(to)))
     }
 
-    fn check_writable(&self) -> Result<(), Cause> {
+    pub(super) fn check_writable(&self) -> Result<(), Cause> {
         match self.address.service {
             Service::Http | Service::HuggingFace => Err(Cause::invalid(format!(
                 "{}:// is read-only; write elsewhere, then upload the files",

@@ -1,6 +1,7 @@
 //! Requests to a remote store, through OpenDAL.
 
 mod address;
+mod browse;
 mod change;
 mod connect;
 mod transport;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use address::Service;
 pub(crate) use address::{Address, redacted};
+pub(crate) use browse::RemotePages;
 use bytes::Bytes;
 use forebay_tiers::{Network, Volume};
 use futures::TryStreamExt;
