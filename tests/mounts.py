@@ -84,10 +84,6 @@ class Mount:
     def kill(self):
         self.process.kill(), self.process.wait()
 
-    def peak_megabytes(self):
-        with open(f"/proc/{self.process.pid}/status") as file:
-            return int(file.read().split("VmHWM:")[1].split()[0]) / 1000
-
 
 @pytest.fixture
 def mount(tmp_path, bucket):

@@ -17,7 +17,7 @@ use crate::lock;
 const MISSING_FOR: Duration = Duration::from_secs(1);
 /// A folder of up to so many entries is listed again rather than asked about one name.
 const SMALL_FOLDER: usize = 2000;
-/// About 400 MB.
+/// About 800 MB.
 const MOST_NODES: usize = 1_000_000;
 /// A listing that has paused for this long is begun again.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);

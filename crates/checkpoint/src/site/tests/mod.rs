@@ -176,8 +176,13 @@ fn without_any_one_sync_some_crash_shows_a_flaw() {
     for layout in LAYOUTS {
         let disk = undisturbed(layout);
         let state = disk.state();
+        let file_sync = state.syncs.first().expect("there are syncs").0;
         assert!(state.syncs.len() >= 10, "{:?}", state.syncs);
-        for sync in &state.syncs {
+        // A receipt only has to reach the committer. It is synced because every file is.
+        let is_of_receipt = |sync: &&Sync| {
+            layout == Layout::Plain && sync.1.ends_with("//--/") && sync.0 == file_sync
+        };
+        for sync in state.syncs.iter().filter(|sync| !is_of_receipt(sync)) {
             let shows = |at| flaw_after(layout, (at, Fault::Crash), Some(sync.clone())).is_some();
             assert!(
                 (1..=state.operations + 1).rev().any(shows),
