@@ -72,7 +72,6 @@ class Team:
         self._prefix = f"{place}{own}/"
         if self.rank == 0:
             self._store.set(place, own)
-            self._store.set(self._prefix + "names", "")
             self.arrive("meeting")
             absent = self.absent("meeting", seconds)
             self.post("met", "" if absent else self._store.get(self._prefix + "names"))
