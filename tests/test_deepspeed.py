@@ -14,10 +14,10 @@ from nodes import eventually
 RELEASES = {"newest": "", "0.19.6": str(Path(sys.prefix, "deepspeed-0.19.6"))}
 
 JOB = """
-    import copy, deepspeed, shutil
+    import copy, deepspeed, importlib, shutil
     assert (deepspeed.__version__ == "0.19.6") == ("0.19.6" in os.environ["PYTHONPATH"])
     # It would compile a faster all-reduce.
-    deepspeed.comm.torch.build_shm_op = lambda: None
+    importlib.import_module("deepspeed.comm.torch").build_shm_op = lambda: None
     os.chdir(os.environ["WORK"])
     def start(stage, **nebula):
         torch.manual_seed(0)
