@@ -23,6 +23,8 @@ JOB = """
         torch.manual_seed(0)
         model = torch.nn.Sequential(torch.nn.Linear(8, 9), torch.nn.Tanh(), torch.nn.Linear(9, 1))
         zero = {"stage": stage, "reduce_bucket_size": 1000, "allgather_bucket_size": 1000}
+        # Otherwise 0.19.6 awaits only the last of its gathers, which gloo may finish out of order.
+        zero["stage3_allgather_sequential"] = True
         config = {"train_micro_batch_size_per_gpu": 2, "zero_optimization": zero}
         if nebula:
             config["nebula"] = {"enabled": True, **nebula}
