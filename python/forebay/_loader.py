@@ -255,6 +255,8 @@ class Loader:
                     dict(zip(self._fields, values, strict=True)) if self._as_dict else tuple(values)
                 )
             position.finish(iteration, len(self._dataset))
+            if failure := self._native.take_cache_failure():
+                _logger.warning("%s; what it lacks is fetched again", failure)
             if not self._is_compared:
                 self._compare_with_other_ranks()
         finally:

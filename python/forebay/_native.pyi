@@ -1,4 +1,5 @@
 from collections.abc import Callable, Container, Sequence
+from pathlib import Path
 from typing import Any, Self, final
 
 import numpy as np
@@ -32,7 +33,9 @@ __all__ = [
     "is_inside",
     "run_command",
     "sample_seed",
+    "scratch_folder",
     "stop_callbacks",
+    "write_beside_checkpoint",
 ]
 
 VERSION: str
@@ -46,7 +49,9 @@ def affine(steps: Sequence[Transform]) -> tuple[list[tuple[float, float]], str]:
 def forget_callbacks() -> None: ...
 def run_command(arguments: Sequence[str], python: str) -> int: ...
 def sample_seed() -> int | None: ...
+def scratch_folder() -> Path: ...
 def stop_callbacks() -> None: ...
+def write_beside_checkpoint(path: Path, content: bytes) -> None: ...
 
 @final
 class Dataset:
@@ -169,6 +174,7 @@ class Loader:
     def steps(self, handed_out: int) -> tuple[int, int, int]: ...
     def start(self, epoch: int, handed_out: int) -> Epoch: ...
     def stats(self) -> dict[str, Any]: ...
+    def take_cache_failure(self) -> str | None: ...
 
 @final
 class Epoch:

@@ -163,7 +163,7 @@ class CheckpointEngine(TorchCheckpointEngine):  # type: ignore[misc]
     def _seal(self, draft: Draft, save_dir: Path, folder: str) -> None:
         if self._team.rank == 0:
             pointer = {"folder": folder, "tag": draft.tag, "order": draft.order}
-            (save_dir / _POINTER).write_text(json.dumps(pointer))
+            _native.write_beside_checkpoint(save_dir / _POINTER, json.dumps(pointer).encode())
             for script in filter(Path.exists, (save_dir / name for name in _SCRIPTS)):
                 draft.add_bytes(script.name, script.read_bytes())
         draft.seal()
@@ -203,7 +203,7 @@ class CheckpointEngine(TorchCheckpointEngine):  # type: ignore[misc]
             return stock(load_dir, tag, *args, **kwargs)
         save, archives = found
         # DeepSpeed looks for its files on disk before it asks for them.
-        with tempfile.TemporaryDirectory(prefix="forebay-") as root:
+        with tempfile.TemporaryDirectory(dir=_native.scratch_folder()) as root:
             for name in save.owners:
                 Path(root, name).parent.mkdir(parents=True, exist_ok=True)
                 Path(root, name).touch()

@@ -1,13 +1,14 @@
 //! Starts persisters, and starts a trainer's own again whenever it dies.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
+
+use forebay_tiers::{Class, Existing};
 
 use crate::error::{Local, Result};
 use crate::memory::Session;
@@ -31,7 +32,7 @@ impl Launcher {
         if let Some(config) = setup.config.filter(|path| path.exists()) {
             command.env("FOREBAY_CONFIG", config);
         }
-        let log = File::options().create(true).append(true).open(session.log_path());
+        let log = Class::Scratch.open(&session.log_path(), Existing::Append);
         command.stderr(log.at("create", &session.log_path())?);
         command.args(arguments).arg(&session.folder).stdin(Stdio::null()).stdout(Stdio::null());
         let mut child = command.process_group(0).spawn().at("run", program.as_ref())?;

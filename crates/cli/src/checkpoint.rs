@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow, bail};
 use forebay_checkpoint::{Candidate, Error, Export, Launcher, Layout, Run, Save};
 use forebay_store::{Stop, Stores};
-use forebay_tiers::Config;
+use forebay_tiers::{Class, Config};
 use indicatif::DecimalBytes;
 use serde::Serialize;
 
@@ -164,7 +164,7 @@ impl Choice {
             tensors: export.count(),
             bytes: file.len() as u64,
         };
-        Ok(output.write(file, stop).map(|()| exported)?)
+        Ok(output.write(file, Class::Checkpoint, stop).map(|()| exported)?)
     }
 }
 

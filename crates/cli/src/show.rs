@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::fs::File;
 use std::io::{Cursor, Write};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -14,6 +13,7 @@ use forebay_dataset::Dataset;
 use forebay_image::{Filter, ResizeTo, Transform};
 use forebay_loader::{Batch, Images, Loader, Next, Options, Step, Wanted};
 use forebay_store::Stop;
+use forebay_tiers::{Class, Existing};
 use image::{ImageFormat, Rgb, RgbImage, imageops};
 use serde::Serialize;
 
@@ -62,8 +62,8 @@ impl Sheet {
         }
         let mut png = Cursor::new(Vec::new());
         lay_out(dataset, &batch).write_to(&mut png, ImageFormat::Png)?;
-        let file =
-            if self.force { File::create(&self.output) } else { File::create_new(&self.output) };
+        let existing = if self.force { Existing::Replace } else { Existing::Refuse };
+        let file = Class::Cache.open(&self.output, existing);
         file.and_then(|mut file| file.write_all(png.get_ref()))
             .with_context(|| format!("cannot write {output}"))?;
         let keys = batch.rows.iter().map(|&row| dataset.key(row as usize).into()).collect();

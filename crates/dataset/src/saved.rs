@@ -10,6 +10,7 @@ use arrow_array::types::{Int32Type, Int64Type, UInt32Type, UInt64Type};
 use arrow_array::{ArrayRef, RecordBatch, StringArray, UInt32Array};
 use arrow_select::take::take;
 use forebay_store::{Bytes, Location, Object, Stop, Version};
+use forebay_tiers::Class;
 use parquet::arrow::ArrowWriter;
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::file::metadata::KeyValue;
@@ -188,7 +189,7 @@ impl Dataset {
             ];
             saved.add(&with_files(&rows, files))?;
         }
-        Ok(target.write(saved.finish()?, stop)?)
+        Ok(target.write(saved.finish()?, Class::Cache, stop)?)
     }
 }
 

@@ -10,6 +10,7 @@ use forebay_dataset::{
     Dataset, Meta, PACK_INDEX, SHARD_PREFIX, SavedIndex, UNFINISHED_PACK, read_saved_rows,
 };
 use forebay_store::{KeyHasher, Kind, Listing, Location, Object, Stop, Wanted};
+use forebay_tiers::Class;
 
 use crate::shard::Shard;
 use crate::{Error, Options, Packed};
@@ -65,7 +66,9 @@ impl<'a> Destination<'a> {
             (None, Some(file)) => {
                 return refuse(&format!("it is not empty, but holds {}", file.location));
             }
-            (None, None) => folder.join(UNFINISHED_PACK).write(marker.into(), stop)?,
+            (None, None) => {
+                folder.join(UNFINISHED_PACK).write(marker.into(), Class::Cache, stop)?
+            }
         }
 
         let mut index = SavedIndex::new(meta.clone());
@@ -92,15 +95,15 @@ impl<'a> Destination<'a> {
         for index in self.index.iter_mut().chain([&mut receipt]) {
             index.add_shard(&rows, &name, size)?;
         }
-        self.folder.join(name).write(tar.into(), self.stop)?;
-        self.folder.join(receipt_name(number)).write(receipt.finish()?, self.stop)?;
+        self.folder.join(name).write(tar.into(), Class::Cache, self.stop)?;
+        self.folder.join(receipt_name(number)).write(receipt.finish()?, Class::Cache, self.stop)?;
         (self.written.shards, self.written.bytes) = (number + 1, self.written.bytes + size);
         Ok(())
     }
 
     pub fn finish(self) -> Result<Packed, Error> {
         if let Some(index) = self.index {
-            self.folder.join(PACK_INDEX).write(index.finish()?, self.stop)?;
+            self.folder.join(PACK_INDEX).write(index.finish()?, Class::Cache, self.stop)?;
         }
         let needed: std::collections::HashSet<_> =
             (0..self.written.shards).map(shard_name).collect();

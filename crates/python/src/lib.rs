@@ -8,6 +8,7 @@ mod errors;
 mod fields;
 mod loader;
 mod split;
+mod tiers;
 mod transform;
 mod wait;
 
@@ -36,6 +37,7 @@ mod _native {
         loader::{Epoch, Loader},
         run_command,
         split::Split,
+        tiers::{scratch_folder, write_beside_checkpoint},
         transform::{Transform, affine},
     };
 

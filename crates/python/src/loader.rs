@@ -110,6 +110,10 @@ impl Loader {
         Ok(Epoch { epoch, dataset: self.dataset.clone(), fields: self.fields.clone() })
     }
 
+    fn take_cache_failure(&self) -> Option<String> {
+        Some(self.dataset.source().cache()?.take_failure()?.to_string())
+    }
+
     fn stats<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         let (stats, cache, dict) = (self.loader.stats(), self.loader.cache(), PyDict::new(py));
         let counts = [

@@ -40,7 +40,7 @@ pub(crate) struct Cause(pub Kind, pub String);
 
 impl Cause {
     pub fn changed() -> Self {
-        let cause = "it has changed since the dataset was opened; open the dataset again";
+        let cause = "it has changed since it was listed; open it again";
         Self(Kind::Changed, cause.into())
     }
 

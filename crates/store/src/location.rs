@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-use forebay_tiers::{Config, System, Volume, write_durably};
+use forebay_tiers::{Class, Config, System, Volume, write_durably};
 
 use crate::error::Cause;
 use crate::remote::{Address, Bucket, redacted};
@@ -164,9 +164,9 @@ impl Location {
     }
 
     /// Replaces the file and returns once it is durable. It is atomic, except on WebHDFS.
-    pub fn write(&self, bytes: Bytes, stop: &Stop) -> Result<(), Error> {
+    pub fn write(&self, bytes: Bytes, class: Class, stop: &Stop) -> Result<(), Error> {
         let written = match self {
-            Self::Local(path) => write_durably(&System, path, &bytes).map_err(Cause::from),
+            Self::Local(path) => write_durably(&System(class), path, &bytes).map_err(Cause::from),
             Self::Remote(bucket, path) => stop.block_on(bucket.write(path, bytes)),
         };
         written.map_err(|cause| cause.of("write", self))

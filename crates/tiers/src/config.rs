@@ -9,6 +9,8 @@ use bytesize::ByteSize;
 use etcetera::BaseStrategy;
 use serde::{Deserialize, Deserializer};
 
+use crate::Class;
+
 /// A configuration file that cannot be used.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot use the configuration in {}: {cause}", path.display())]
@@ -97,20 +99,6 @@ fn seconds<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
         seconds @ 0.001..=1e7 => Ok(Duration::from_secs_f64(seconds)),
         other => Err(serde::de::Error::custom(format!("{other} is not from 0.001 to 1e7 seconds"))),
     }
-}
-
-/// How long written bytes live, which picks their device.
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
-#[serde(rename_all = "lowercase")]
-pub enum Class {
-    /// Written once, read for weeks.
-    Cache,
-    /// Large, and replaced within hours.
-    Checkpoint,
-    /// Small, and synced often.
-    Metadata,
-    /// Gone within minutes.
-    Scratch,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -8,8 +8,8 @@ use std::path::Path;
 
 use bytes::Bytes;
 
-use crate::Mapping;
 use crate::place::is_on_network;
+use crate::{Class, Existing, Mapping};
 
 /// Writes from this size on go past the page cache, in pieces of this size.
 const DIRECT_PIECE: usize = 8 << 20;
@@ -47,8 +47,8 @@ pub trait Disk: Send + Sync {
     fn lock(&self, path: &Path) -> Option<impl Sized>;
 }
 
-/// The real file systems.
-pub struct System;
+/// The real file systems, for files of one class.
+pub struct System(pub Class);
 
 impl Disk for System {
     type File = File;
@@ -58,7 +58,7 @@ impl Disk for System {
     }
 
     fn create(&self, path: &Path, bytes: &[u8]) -> io::Result<File> {
-        let mut file = File::create_new(path)?;
+        let mut file = self.0.open(path, Existing::Refuse)?;
         match write_directly(path, bytes)? {
             0 => file.write_all(bytes)?,
             done => file.write_all_at(&bytes[done..], done as u64)?,
@@ -114,7 +114,7 @@ impl Disk for System {
     }
 
     fn lock(&self, path: &Path) -> Option<impl Sized> {
-        File::options().append(true).create(true).open(path).and_then(Lock::wait_for).ok()
+        self.0.open(path, Existing::Keep).and_then(Lock::wait_for).ok()
     }
 }
 
@@ -166,6 +166,7 @@ fn write_directly(path: &Path, bytes: &[u8]) -> io::Result<usize> {
     }
 }
 
+#[expect(clippy::disallowed_methods, reason = "the file is open already, and has its hint")]
 fn open_direct(path: &Path) -> io::Result<File> {
     let mut options = File::options();
     #[cfg(target_os = "linux")]

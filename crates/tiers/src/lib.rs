@@ -1,5 +1,6 @@
 //! Where Forebay writes, and how: `forebay.toml`, the default directories, and durable files.
 
+mod class;
 mod config;
 mod disk;
 mod durable;
@@ -8,10 +9,11 @@ mod mapping;
 mod parallel;
 mod place;
 
-pub use config::{Checkpoints, Class, Config, ConfigError, Network, Volume};
+pub use class::{Class, Existing, SET_LIFETIME_HINT};
+pub use config::{Checkpoints, Config, ConfigError, Network, Volume};
 pub use disk::{Disk, Lock, System};
 pub use durable::{copy_durably, is_temporary, remove_durably, write_durably};
 pub use machine::{Memory, own_cores};
 pub use mapping::{Advice, HUGE_PAGE, Mapping};
 pub use parallel::in_parallel;
-pub use place::{Place, available_bytes};
+pub use place::{Place, available_bytes, entries};

@@ -1,13 +1,13 @@
 //! The directory of a lifetime class.
 
-use std::fs::{self, DirBuilder};
+use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use etcetera::BaseStrategy;
 
-use crate::config::{Class, Config};
+use crate::{Class, Config, Existing};
 
 /// A directory of this user's alone, which holds nothing but Forebay's own files.
 #[derive(Clone, Debug)]
@@ -16,6 +16,9 @@ pub struct Place {
     pub path: PathBuf,
     /// The most bytes that it may hold, if the user has said so.
     pub limit: Option<u64>,
+    /// Whether the user has said where it lies.
+    pub is_configured: bool,
+    class: Class,
 }
 
 impl Config {
@@ -26,11 +29,12 @@ impl Config {
             Class::Scratch => Some("/dev/shm".into()),
             _ => etcetera::choose_base_strategy().ok().map(|it| it.cache_dir().join("forebay")),
         };
+        let is_configured = tier.path.is_some();
         let parent = tier.path.or_else(|| usual.filter(|path| is_fast_and_writable(path)));
         // A level of our own, as users share configured paths and may keep other files there.
         let name = format!("forebay-{class:?}-{}", rustix::process::geteuid().as_raw());
         let path = parent.unwrap_or("/var/tmp".into()).join(name.to_lowercase());
-        Place { path, limit: tier.limit.map(|limit| limit.as_u64()) }
+        Place { path, limit: tier.limit.map(|limit| limit.as_u64()), is_configured, class }
     }
 }
 
@@ -46,6 +50,19 @@ impl Place {
         Ok(())
     }
 
+    /// [Opens](Class::open) a file in the directory, after making any folder that is missing.
+    pub fn open(&self, path: &Path, existing: Existing) -> io::Result<File> {
+        debug_assert!(path.starts_with(&self.path));
+        match self.class.open(path, existing) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                self.create()?;
+                fs::create_dir_all(path.with_file_name(""))?;
+                self.class.open(path, existing)
+            }
+            outcome => outcome,
+        }
+    }
+
     /// Whether the directory is there, and is this user's.
     pub fn is_own(&self) -> bool {
         self.path.exists() && self.create().is_ok()
@@ -56,6 +73,11 @@ impl Place {
 pub fn available_bytes(path: &Path) -> io::Result<u64> {
     let disk = rustix::fs::statvfs(path)?;
     Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
+}
+
+/// What a folder holds, as far as it can be listed.
+pub fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 fn is_fast_and_writable(path: &Path) -> bool {

@@ -32,6 +32,7 @@ pub fn mount(options: &MountOptions, folder: &Path, config: Config) -> Result<()
     if let Ok(device) = fs::metadata(folder).map(|it| it.dev()) {
         let (major, minor) = (rustix::fs::major(device), rustix::fs::minor(device));
         // Only root may.
+        #[expect(clippy::disallowed_methods, reason = "a setting, not a file")]
         let _ = fs::write(format!("/sys/class/bdi/{major}:{minor}/read_ahead_kb"), READ_AHEAD_KIB);
     }
     log(format_args!("{} is mounted on {}", volume.root, folder.display()));

@@ -65,6 +65,7 @@ pub(crate) fn stack(
     allows_other: bool,
     is_read_only: bool,
 ) -> io::Result<OwnedFd> {
+    #[expect(clippy::disallowed_methods, reason = "a device, not a file")]
     let device = File::options().read(true).write(true).open("/dev/fuse")?;
     let (fd, uid, gid) = (device.as_raw_fd(), geteuid().as_raw(), getegid().as_raw());
     let others = if allows_other { ",allow_other" } else { "" };

@@ -177,8 +177,12 @@ def _view(record: torch.Tensor, stored: StoredTensor) -> torch.Tensor:
 
 def moved(tree: Any, map_location: Any) -> Any:
     """Moves the tensors of a loaded tree, which are all on the CPU, as torch.load would have."""
-    if map_location is None or callable(map_location):
+    if map_location is None:
         return tree
+    if callable(map_location):
+        # One storage is asked about, as all come from the CPU and look alike to a callable.
+        asked = map_location(torch.UntypedStorage(0), "cpu")
+        map_location = "cpu" if asked is None else asked.device
     device = map_location.get("cpu", "cpu") if isinstance(map_location, dict) else map_location
     if torch.device(device).type == "cpu":
         return tree

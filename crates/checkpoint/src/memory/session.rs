@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use forebay_tiers::{Lock, Mapping};
+use forebay_tiers::{Class, Existing, Lock, Mapping, entries};
 use rustix::fs::{FlockOperation, fcntl_lock};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -121,8 +121,8 @@ impl Session {
     pub fn create(folder: PathBuf, setup: &Setup) -> Result<(Self, File)> {
         let create = || {
             fs::create_dir_all(&folder)?;
-            File::create(folder.join(PERSISTER_LOCK))?;
-            let life = File::create(folder.join(TRAINER_LOCK))?;
+            Class::Scratch.write(&folder.join(PERSISTER_LOCK), b"")?;
+            let life = Class::Scratch.open(&folder.join(TRAINER_LOCK), Existing::Keep)?;
             fcntl_lock(&life, FlockOperation::NonBlockingLockExclusive)?;
             Ok(life)
         };
@@ -227,7 +227,7 @@ impl Session {
     }
 
     pub fn release(&self) {
-        let _ = File::create(self.folder.join(RELEASED));
+        let _ = Class::Scratch.write(&self.folder.join(RELEASED), b"");
     }
 
     pub fn is_released(&self) -> bool {
@@ -250,10 +250,8 @@ impl Session {
     }
 
     fn files(&self, prefix: &'static str) -> impl Iterator<Item = PathBuf> {
-        let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
-        entries
-            .filter(move |it| it.file_name().to_string_lossy().starts_with(prefix))
-            .map(|it| it.path())
+        let is_wanted = move |name: &std::ffi::OsStr| name.to_string_lossy().starts_with(prefix);
+        entries(&self.folder).filter(move |it| it.file_name().is_some_and(is_wanted))
     }
 
     fn get<T: DeserializeOwned>(&self, name: impl AsRef<Path>) -> Option<T> {
@@ -262,10 +260,7 @@ impl Session {
 
     fn put(&self, name: &str, value: &impl Serialize) -> Result<()> {
         let (draft, path) = (self.folder.join(format!(".{name}")), self.folder.join(name));
-        let put = || {
-            fs::write(&draft, serde_json::to_vec(value)?)?;
-            fs::rename(&draft, &path)
-        };
+        let put = || Class::Scratch.replace(&path, &draft, &serde_json::to_vec(value)?);
         put().at("write", &path)
     }
 }

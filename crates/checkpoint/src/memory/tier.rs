@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use forebay_tiers::{Class, Config, Lock, Memory, Place, available_bytes};
+use forebay_tiers::{Class, Config, Existing, Lock, Memory, Place, available_bytes, entries};
 
 use super::{Buffer, Session};
 use crate::error::{Error, Local, Result};
@@ -98,7 +98,7 @@ impl Tier {
         let file = {
             let _turn = File::open(&self.memory.path).and_then(Lock::wait_for).ok()?;
             let fits = path.starts_with(&self.memory.path) && capacity + spare <= self.room();
-            fits.then(|| create(&path, capacity).ok())??
+            fits.then(|| create(&self.memory, &path, capacity).ok())??
         };
         Buffer::allocate(&file, path, false, threads).ok()
     }
@@ -112,7 +112,7 @@ impl Tier {
             if let Some(limit) = self.disk.limit.filter(|&limit| used + capacity > limit) {
                 return Err(io::Error::other(format!("its limit is {}", si(limit))));
             }
-            Buffer::allocate(&create(&path, capacity)?, path, true, threads)
+            Buffer::allocate(&create(&self.disk, &path, capacity)?, path, true, threads)
         };
         allocate().map_err(|cause| {
             Error::Failed(format!(
@@ -141,11 +141,7 @@ fn si(bytes: u64) -> impl std::fmt::Display {
     ByteSize(bytes).display().si()
 }
 
-fn create(path: &Path, len: u64) -> io::Result<File> {
-    let file = File::options().read(true).write(true).create_new(true).open(path)?;
+fn create(place: &Place, path: &Path, len: u64) -> io::Result<File> {
+    let file = place.open(path, Existing::Refuse)?;
     file.set_len(len).map(|()| file).inspect_err(|_| drop(fs::remove_file(path)))
-}
-
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }

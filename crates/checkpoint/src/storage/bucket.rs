@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use forebay_store::{Bucket, Kind, Location, Stop};
+use forebay_tiers::Class;
 
 use super::{LARGEST_SMALL_FILE, Seen, Storage};
 use crate::archive::Source;
@@ -52,7 +53,7 @@ impl Storage for Prefix {
     }
 
     fn write(&self, path: &str, bytes: Bytes) -> Result<()> {
-        Ok(self.root.join(path).write(bytes, &self.stop)?)
+        Ok(self.root.join(path).write(bytes, Class::Checkpoint, &self.stop)?)
     }
 
     fn write_if(&self, path: &str, bytes: Bytes, seen: Option<&Seen>) -> Result<bool> {

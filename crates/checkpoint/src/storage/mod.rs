@@ -6,7 +6,7 @@ mod folder;
 use bytes::Bytes;
 pub(crate) use folder::Folder;
 use forebay_store::{Location, Stop, Version};
-use forebay_tiers::System;
+use forebay_tiers::{Class, System};
 
 use crate::archive::Source;
 use crate::error::Result;
@@ -48,7 +48,9 @@ pub(crate) trait Storage: Sync {
 
 pub(crate) fn at(location: &Location, stop: &Stop) -> Box<dyn Storage> {
     match location {
-        Location::Local(root) => Box::new(Folder { disk: &System, root: root.clone() }),
+        Location::Local(root) => {
+            Box::new(Folder { disk: &System(Class::Checkpoint), root: root.clone() })
+        }
         Location::Remote(bucket, _) => Box::new(bucket::Prefix {
             bucket: bucket.clone(),
             root: location.clone(),

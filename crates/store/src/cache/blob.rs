@@ -11,7 +11,7 @@ use tempfile::NamedTempFile;
 use twox_hash::XxHash3_64;
 
 use super::ledger::PAGE;
-use super::{Cache, Key, KeyHasher, mapped};
+use super::{Cache, Key, KeyHasher, held_file, mapped};
 
 const CHECKSUM: usize = size_of::<u64>();
 const WRITE_BYTES: usize = 1 << 20;
@@ -38,7 +38,8 @@ impl<'a> BlobWriter<'a> {
 
     fn in_folder(cache: Option<&'a Cache>, folder: &str, key: Key) -> Self {
         let target = cache.and_then(|cache| {
-            Some((cache, cache.held_file(folder).ok()?, cache.root.join(format!("{folder}/{key}"))))
+            let folder = cache.root.join(folder);
+            Some((cache, held_file(&cache.place, &folder).ok()?, folder.join(key.to_string())))
         });
         Self { target, in_file: 0, pending: Vec::new(), checksum: XxHash3_64::new() }
     }

@@ -6,12 +6,13 @@
 //! simply not kept: under a shuffle, any fixed part hits as often as the best policy could, while
 //! evicting the oldest would hit almost never.
 
-use std::io;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use tempfile::NamedTempFile;
 
-use super::{Cache, Turn};
+use super::{Cache, Turn, held_file};
+use crate::Error;
 
 pub(super) const PAGE: u64 = 4096;
 const LARGEST_LEASE: u64 = 64 << 20;
@@ -28,12 +29,13 @@ pub(super) struct Lease {
     _file: Option<NamedTempFile>,
     /// After the cache was found full or broken, it is not tried again until then.
     rests_until: Option<Instant>,
+    pub failure: Option<Error>,
 }
 
 impl Cache {
     /// The most bytes that it holds: as configured, or half of the room that the disk has for it.
     pub fn limit(&self) -> u64 {
-        let used = || std::fs::read_to_string(self.root.join("ledger")).ok()?.trim().parse().ok();
+        let used = || fs::read_to_string(self.books.join("ledger")).ok()?.trim().parse().ok();
         self.limit_given(used().unwrap_or(0))
     }
 
@@ -50,7 +52,11 @@ impl Cache {
             if lease.rests_until.is_some_and(|until| start < until) {
                 return false;
             }
-            if self.renew(&mut lease, bytes).is_err() {
+            let renewed = self.renew(&mut lease, bytes);
+            if !matches!(renewed, Ok(true)) {
+                let failure =
+                    |it| Error::local("keep the cache's books in", self.books.display(), it);
+                lease.failure = renewed.err().map(failure).or(lease.failure.take());
                 // Sweeps of a large cache are slow, and must stay a small part of the time.
                 lease.rests_until = Some(Instant::now() + SHORTEST_REST.max(50 * start.elapsed()));
                 return false;
@@ -62,20 +68,34 @@ impl Cache {
 
     /// Gives the cache a rest if a write has failed, as on a full disk.
     pub(super) fn note_failure<T>(&self, outcome: io::Result<T>) -> Option<T> {
-        if outcome.is_err() {
-            let rests_until = Some(Instant::now() + SHORTEST_REST);
+        let rest = |error| {
             let mut lease = self.lease.lock();
-            (lease.left, lease.rests_until) = (0, rests_until);
-        }
-        outcome.ok()
+            (lease.left, lease.rests_until) = (0, Some(Instant::now() + SHORTEST_REST));
+            lease.failure =
+                Some(Error::local("write to the cache in", self.path().display(), error));
+        };
+        outcome.map_err(rest).ok()
     }
 
     pub(super) fn ledger(&self) -> io::Result<Turn> {
         let start = Instant::now();
-        self.wait_for(&self.root.join("ledger"), || start.elapsed() > LEDGER_PATIENCE)
+        let gives_up = || start.elapsed() > LEDGER_PATIENCE;
+        let ledger = self.wait_for(&self.books.join("ledger"), gives_up)?;
+        let link = self.root.join("books");
+        if *fs::read_link(&link).as_ref().unwrap_or(&self.root) != self.books {
+            // The cache was deleted, or filled by a job with other books: these are out of date.
+            ledger.leave_note("")?;
+            let _ = fs::remove_file(&link);
+            if self.books != self.root {
+                self.place.create().and_then(|()| fs::create_dir_all(&self.root))?;
+                std::os::unix::fs::symlink(&self.books, link)?;
+            }
+        }
+        Ok(ledger)
     }
 
-    fn renew(&self, lease: &mut Lease, needed: u64) -> io::Result<()> {
+    /// False if the cache is at its limit.
+    fn renew(&self, lease: &mut Lease, needed: u64) -> io::Result<bool> {
         let ledger = self.ledger()?;
         let room = |used| {
             let limit = self.limit_given(used);
@@ -96,13 +116,13 @@ impl Cache {
         };
         let free = room(used).saturating_sub(used);
         if free < needed {
-            return Err(io::ErrorKind::StorageFull.into());
+            return Ok(false);
         }
         let granted = (room(used) / 64).min(LARGEST_LEASE).clamp(needed, free);
         ledger.leave_note(&(used + granted).to_string())?;
-        let file = self.held_file("leases")?;
+        let file = held_file(&self.books_place, &self.books.join("leases"))?;
         file.as_file().set_len(granted)?;
-        *lease = Lease { left: granted, _file: Some(file), rests_until: None };
-        Ok(())
+        (lease.left, lease._file, lease.rests_until) = (granted, Some(file), None);
+        Ok(true)
     }
 }

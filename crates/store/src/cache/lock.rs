@@ -6,6 +6,8 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::Duration;
 
+use forebay_tiers::Existing;
+
 use super::{Cache, Key};
 use crate::Stop;
 
@@ -36,11 +38,12 @@ impl Drop for Turn {
 impl Cache {
     /// Waits for the turn to do the job named `key`. None if it is stopped, or the cache is broken.
     pub fn turn(&self, key: Key, stop: &Stop) -> Option<Turn> {
-        self.wait_for(&self.root.join(format!("turns/{key}")), || stop.is_set()).ok()
+        self.wait_for(&self.books.join(format!("turns/{key}")), || stop.is_set()).ok()
     }
 
     pub(super) fn wait_for(&self, path: &Path, gives_up: impl Fn() -> bool) -> io::Result<Turn> {
-        let (file, mut pause) = (self.open_or_create(path)?, Duration::from_micros(100));
+        let file = self.books_place.open(path, Existing::Keep)?;
+        let mut pause = Duration::from_micros(100);
         loop {
             match file.try_lock() {
                 Ok(()) => return Ok(Turn(file)),

@@ -4,6 +4,7 @@
 //! pieces/XX/KEY   a sparse copy of one version of an object
 //! blobs/KEY       a whole file that we made, such as an index
 //! holds/KEY       a blob that lists the objects which a running job uses
+//! books           a link to the three below, if they lie in the metadata tier and not here
 //! leases/*        the room that each running job has set aside
 //! turns/KEY       a lock, and a note from whoever had it last
 //! ledger          a lock, and an upper bound of the bytes in use
@@ -20,18 +21,18 @@ mod mapped;
 mod pieces;
 mod sweep;
 
-use std::fs::{self, File, OpenOptions};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 pub use blob::{Blob, BlobWriter, Hold};
-use forebay_tiers::{Class, Config, Place};
+use forebay_tiers::{Class, Config, Existing, Place};
 pub use key::{Key, KeyHasher};
 pub use lock::Turn;
 pub use pieces::CELL;
 pub(crate) use pieces::CachedObject;
 pub use sweep::CacheStatus;
+use tempfile::NamedTempFile;
 
 use crate::{Error, PerProcess};
 
@@ -42,6 +43,9 @@ const LAYOUT: &str = "1";
 pub struct Cache {
     place: Place,
     root: PathBuf,
+    /// Where the small files lie that are rewritten often, and their folder.
+    books_place: Place,
+    books: PathBuf,
     lease: PerProcess<Mutex<ledger::Lease>>,
 }
 
@@ -52,7 +56,17 @@ impl Cache {
         place
             .create()
             .map_err(|error| Error::local("use the cache in", place.path.display(), error))?;
-        Ok(Self { root: place.path.join(LAYOUT), place, lease: PerProcess::new() })
+        let (root, metadata) = (place.path.join(LAYOUT), config.place(Class::Metadata));
+        let (books, books_place) = if metadata.is_configured {
+            metadata.create().map_err(|error| {
+                Error::local("use the metadata tier in", metadata.path.display(), error)
+            })?;
+            let key = KeyHasher::of(root.as_os_str().as_encoded_bytes());
+            (metadata.path.join(format!("caches/{key}")), metadata)
+        } else {
+            (root.clone(), place.clone())
+        };
+        Ok(Self { root, place, books_place, books, lease: PerProcess::new() })
     }
 
     /// Its directory.
@@ -60,29 +74,15 @@ impl Cache {
         &self.place.path
     }
 
-    /// Runs `make`, again after creating `folder` if that is missing. Users delete caches at will.
-    fn in_folder<T>(&self, folder: &Path, make: impl Fn() -> io::Result<T>) -> io::Result<T> {
-        match make() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                self.place.create()?;
-                fs::create_dir_all(folder)?;
-                make()
-            }
-            outcome => outcome,
-        }
+    /// Why it has last failed to keep something, other than by being at its limit.
+    pub fn take_failure(&self) -> Option<Error> {
+        self.lease.lock().failure.take()
     }
+}
 
-    fn open_or_create(&self, path: &Path) -> io::Result<File> {
-        let open =
-            || OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path);
-        self.in_folder(&path.with_file_name(""), open)
-    }
-
-    /// A new file in `folder`, which no sweep removes while it is open.
-    fn held_file(&self, folder: &str) -> io::Result<tempfile::NamedTempFile> {
-        let folder = self.root.join(folder);
-        let file = self.in_folder(&folder, || tempfile::NamedTempFile::new_in(&folder))?;
-        file.as_file().lock_shared()?;
-        Ok(file)
-    }
+/// A new file in `folder`, which no sweep removes while it is open.
+fn held_file(place: &Place, folder: &Path) -> io::Result<NamedTempFile> {
+    let file = tempfile::Builder::new().make_in(folder, |it| place.open(it, Existing::Refuse))?;
+    file.as_file().lock_shared()?;
+    Ok(file)
 }

@@ -9,6 +9,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
+use forebay_tiers::Existing;
 use twox_hash::XxHash3_64;
 
 use super::ledger::PAGE;
@@ -86,7 +87,8 @@ impl Cache {
     }
 
     fn write(&self, key: Key, cell: u64, pieces: &[(u64, &[u8])]) -> io::Result<()> {
-        let (file, mut record) = (self.open_or_create(&self.object_path(key))?, Vec::new());
+        let file = self.place.open(&self.object_path(key), Existing::Keep)?;
+        let mut record = Vec::new();
         pieces.iter().try_for_each(|&(offset, bytes)| {
             record.clear();
             record.extend(checksum(key, offset, bytes));

@@ -76,15 +76,17 @@ impl Cache {
     /// The caller has the ledger, so no lease is granted meanwhile.
     pub(super) fn take_stock(&self) -> io::Result<Stock> {
         let (mut stock, mut held) = (Stock::default(), HashSet::new());
-        for lease in entries(&self.root.join("leases"))? {
+        for lease in entries(&self.books.join("leases"))? {
             match is_held(&lease.path()) {
                 true => stock.leased += lease.metadata().map_or(0, |it| it.len()),
                 false => drop(fs::remove_file(lease.path())),
             }
         }
         stock.bytes = stock.leased;
-        for folder in ["holds", "blobs", "turns"] {
-            for entry in entries(&self.root.join(folder))? {
+        for (above, folder) in
+            [(&self.root, "holds"), (&self.root, "blobs"), (&self.books, "turns")]
+        {
+            for entry in entries(&above.join(folder))? {
                 let is_in_use = is_held(&entry.path());
                 if is_in_use && folder == "holds" {
                     let keys = fs::read(entry.path()).unwrap_or_default();

@@ -34,9 +34,7 @@ impl From<Errno> for Failure {
 impl From<forebay_store::Error> for Failure {
     fn from(error: forebay_store::Error) -> Self {
         let errno = match error.kind {
-            Kind::NotFound | Kind::Changed => {
-                return Self::new(Errno::ESTALE, error.to_string().replace("dataset", "file"));
-            }
+            Kind::NotFound | Kind::Changed => Errno::ESTALE,
             Kind::Denied => Errno::EACCES,
             Kind::Local(kind) => kind.into(),
             Kind::Unavailable | Kind::Invalid | Kind::Stopped => Errno::EIO,

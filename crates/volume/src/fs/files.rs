@@ -4,6 +4,7 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockWriteGuard};
 use std::time::{Duration, SystemTime};
 
 use forebay_store::{Bytes, Object, Version};
+use forebay_tiers::Class;
 use fuser::Errno;
 
 use super::Volume;
@@ -154,7 +155,7 @@ impl Volume {
 
     fn upload_to(&self, ino: Ino, stage: &mut Stage, path: String) -> Result<()> {
         stage.failed_at = Some(std::time::Instant::now());
-        self.root.join(&path).write(stage.bytes()?, &self.stop)?;
+        self.root.join(&path).write(stage.bytes()?, Class::Checkpoint, &self.stop)?;
         self.note_stored(ino, path)?;
         stage.set_clean();
         Ok(())

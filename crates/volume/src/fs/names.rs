@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use forebay_store::{Location, Object};
-use forebay_tiers::in_parallel;
+use forebay_tiers::{Class, in_parallel};
 use fuser::Errno;
 
 use super::Volume;
@@ -198,7 +198,9 @@ impl Volume {
 
     fn put_at(&self, path: &str, old: Option<&Object>, stage: Option<&Stage>) -> Result<()> {
         match (stage.filter(|it| it.dirty_since.is_some()), old, &self.root.join(path)) {
-            (Some(stage), _, place) => Ok(place.write(stage.bytes()?, &self.stop)?),
+            (Some(stage), _, place) => {
+                Ok(place.write(stage.bytes()?, Class::Checkpoint, &self.stop)?)
+            }
             (None, Some(old), Location::Remote(bucket, key)) => {
                 // Another client's version must not come under this one's inode.
                 let now = old.location.open(&self.stop)?.version;

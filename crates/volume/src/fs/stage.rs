@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Instant, SystemTime};
 
 use forebay_store::{Bytes, Location, Version};
-use forebay_tiers::{Class, Config, Lock, Mapping, Place, available_bytes};
+use forebay_tiers::{Class, Config, Existing, Lock, Mapping, Place, available_bytes, entries};
 use serde::{Deserialize, Serialize};
 
 use super::Volume;
@@ -98,7 +98,7 @@ impl Stages {
             None => folder.insert(self.create_folder()?),
         };
         let path = folder.join(self.count.fetch_add(1, Relaxed).to_string());
-        let file = File::options().read(true).write(true).create_new(true).open(&path)?;
+        let file = Class::Checkpoint.open(&path, Existing::Refuse)?;
         let (total, limit) = (self.bytes.clone(), self.place.limit.unwrap_or(u64::MAX));
         Ok(Stage { file, path, size: 0, total, limit, dirty_since: None, failed_at: None })
     }
@@ -107,7 +107,7 @@ impl Stages {
         self.place.create()?;
         fs::create_dir_all(self.all())?;
         let folder = tempfile::Builder::new().prefix("").tempdir_in(self.all())?.keep();
-        let file = File::create(folder.join(MOUNT))?;
+        let file = self.place.open(&folder.join(MOUNT), Existing::Refuse)?;
         let held = Lock::wait_for(file.try_clone()?)?;
         serde_json::to_writer(file, &self.mount)?;
         Ok((folder, held))
@@ -137,10 +137,6 @@ impl Stages {
             Some(folder)
         }
     }
-}
-
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 fn is_note(path: &Path) -> bool {
@@ -189,9 +185,9 @@ impl Stage {
 
     /// From here on a crash leaves it to the next mount, which uploads it to `path`.
     pub fn set_dirty(&mut self, path: String, base: Option<&Version>) -> io::Result<()> {
-        let draft = self.path.with_extension("draft");
-        fs::write(&draft, serde_json::to_vec(&Note { path, base: base.map(base_of) })?)?;
-        fs::rename(draft, self.path.with_extension("json"))?;
+        let note = serde_json::to_vec(&Note { path, base: base.map(base_of) })?;
+        let [target, draft] = ["json", "draft"].map(|it| self.path.with_extension(it));
+        Class::Checkpoint.replace(&target, &draft, &note)?;
         self.dirty_since.get_or_insert_with(Instant::now);
         Ok(())
     }
@@ -227,6 +223,11 @@ impl Volume {
             let theirs =
                 fs::read(folder.join(MOUNT)).ok().and_then(|it| serde_json::from_slice(&it).ok());
             if theirs.as_ref() != Some(mount) {
+                let is_unknown = theirs.is_none_or(|it: Mount| it.version != VERSION);
+                if is_unknown && entries(&folder).any(|it| is_note(&it)) {
+                    let folder = folder.display();
+                    log(format_args!("{folder} holds writes that this release cannot upload"));
+                }
                 continue;
             }
             let notes = entries(&folder).filter(|it| is_note(it));
@@ -254,7 +255,7 @@ impl Volume {
             let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
             place = self.root.join(format!("{path}.recovered-{now}"));
         }
-        place.write(content, &self.stop)?;
+        place.write(content, Class::Checkpoint, &self.stop)?;
         log(format_args!("recovered {place}"));
 
         Ok(fs::remove_file(note_path)?)

@@ -1,11 +1,13 @@
 //! Starts `forebay mount`.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
+
+use forebay_tiers::{Class, Existing};
 
 use super::ServeOptions;
 use crate::mount_point::{self, State};
@@ -30,8 +32,7 @@ impl ServeOptions {
         let (log_path, mut arguments) =
             (self.run.join(format!("{log_name}.log")), arguments(options));
         arguments.insert(1, "--stay".into());
-        let log =
-            File::options().create(true).append(true).open(&log_path).at("create", &log_path)?;
+        let log = Class::Metadata.open(&log_path, Existing::Append).at("create", &log_path)?;
         let mut command = Command::new(&self.forebay[0]);
         command.args(&self.forebay[1..]).args(arguments).arg(folder).process_group(0);
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);

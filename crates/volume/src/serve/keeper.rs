@@ -12,7 +12,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use forebay_store::{Location, Stop, Stores, split_scheme};
-use forebay_tiers::{Config, System, write_durably};
+use forebay_tiers::{Class, Config, System, write_durably};
 use rustix::mount::MountFlags;
 
 use super::ServeOptions;
@@ -98,7 +98,7 @@ fn read(shared: &Location, copy: &Path) -> Result<HashMap<String, Wanted>> {
     let wanted = wanted
         .map_err(|cause| Error(format!("{shared}: {cause}; the volumes stay as they were")))?;
     if fs::read(copy).ok().as_deref() != Some(&bytes) {
-        write_durably(&System, copy, &bytes).at("write", copy)?;
+        write_durably(&System(Class::Metadata), copy, &bytes).at("write", copy)?;
     }
     Ok(wanted)
 }
@@ -142,7 +142,7 @@ fn keep(options: &ServeOptions, name: &str, wanted: Option<Wanted>) {
     let mut mount = || {
         if is_new || matches!(fs::exists(&folder), Ok(false)) || mount_point::is_bare(&folder) {
             mount_point::create_dead(&folder).at("mount on", &folder)?;
-            fs::write(&note_path, &note).at("write", &note_path)?;
+            Class::Metadata.write(&note_path, &note).at("write", &note_path)?;
         }
         match mount_point::state(&folder) {
             State::Dead if driver == DRIVER => {

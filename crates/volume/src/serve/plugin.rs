@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use forebay_tiers::{System, write_durably};
+use forebay_tiers::{Class, System, write_durably};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tiny_http::{Header, Request, Response};
@@ -188,6 +188,8 @@ impl Plugin {
             }
         }
         let text = serde_json::to_vec_pretty(&changed).expect("every key is text");
-        write_durably(&System, &path, &text).at("write", &path).map(|()| *state = changed)
+        write_durably(&System(Class::Metadata), &path, &text)
+            .at("write", &path)
+            .map(|()| *state = changed)
     }
 }
