@@ -12,7 +12,7 @@ demo: build
 	python examples/demo.py
 
 test: lint .venv/bin/minio .venv/bin/azurite-blob .venv/deepspeed-0.19.6
-	scripts/install-packages busybox-static fuse3 rsync
+	scripts/install-packages busybox-static fuse3 rsync strace
 	command -v dockerd >/dev/null || test -x /usr/sbin/dockerd || scripts/install-packages docker.io
 	cargo test --workspace --locked
 	scripts/loopback-only pytest

@@ -17,6 +17,7 @@ from forebay._native import (
     SampleError,
     StoreError,
 )
+from forebay._phase import phase
 from forebay._stats import Stats
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ __all__ = [
     "StoreError",
     "Worker",
     "__version__",
+    "phase",
     "sample_seed",
     "transforms",
 ]

@@ -8,7 +8,8 @@ from forebay import _native
 
 def main() -> None:
     # Python's handler would only run once the native command has finished.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     sys.exit(_native.run_command(["forebay", *sys.argv[1:]], sys.executable))
 
 

@@ -5,9 +5,12 @@ mod check;
 mod checkpoint;
 mod info;
 mod pack;
+mod place;
 mod report;
 mod show;
 mod source;
+#[cfg(target_os = "linux")]
+mod trace;
 #[cfg(target_os = "linux")]
 mod volume;
 
@@ -16,7 +19,7 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
-use report::{Printable, print};
+use report::{print, print_error};
 use source::Source;
 
 const SUCCEEDED: u8 = 0;
@@ -59,6 +62,11 @@ enum Command {
     #[cfg(target_os = "linux")]
     #[command(subcommand)]
     Volume(volume::VolumeCommand),
+    /// Run a command, and show which files it writes, how large they are and how long they live
+    #[cfg(target_os = "linux")]
+    Trace(trace::Trace),
+    /// Say on which device each class of a trace's files belongs; exits with 1 if one is overloaded
+    Place(place::Place),
     /// Time Forebay beside its peers (needs the Python package)
     #[command(disable_help_flag = true)]
     Bench {
@@ -76,13 +84,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>, python: Option<&OsStr>
         Ok(command) => command,
         Err(usage) => return usage.print().map_or(FAILED, |()| usage.exit_code() as u8),
     };
-    execute(command, python).unwrap_or_else(|error| {
-        let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
-        if kind != Some(io::ErrorKind::BrokenPipe) {
-            eprintln!("error: {}", Printable(&format!("{error:#}")));
-        }
-        FAILED
-    })
+    execute(command, python).inspect_err(print_error).unwrap_or(FAILED)
 }
 
 fn execute(command: Command, python: Option<&OsStr>) -> Result<u8> {
@@ -108,6 +110,9 @@ fn execute(command: Command, python: Option<&OsStr>) -> Result<u8> {
             Some(python) => vec![python.into(), "-P".into(), "-m".into(), "forebay".into()],
             None => vec![std::env::current_exe()?.into()],
         })?,
+        #[cfg(target_os = "linux")]
+        Command::Trace(trace) => return trace.run(),
+        Command::Place(place) => return place.run(),
         Command::Bench { arguments } => {
             let python = python.unwrap_or("python3".as_ref());
             let mut bench = std::process::Command::new(python);

@@ -1,8 +1,9 @@
 //! Prints results, for people or as JSON.
 
-use std::fmt::{self, Display, Write as _};
+use std::fmt::Display;
 use std::io::{self, Write};
 
+pub(crate) use forebay_trace::Printable;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
@@ -18,14 +19,8 @@ pub(crate) fn print(report: &(impl Serialize + Display), as_json: bool) -> anyho
     Ok(writeln!(io::stdout(), "{}", text.trim_end())?)
 }
 
-/// Text from a file's name, with whatever a terminal would obey spelled out.
-pub(crate) struct Printable<'a>(pub &'a str);
-
-impl Display for Printable<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.chars().try_for_each(|c| match c.is_control() {
-            true => write!(f, "{}", c.escape_default()),
-            false => f.write_char(c),
-        })
+pub(crate) fn print_error(error: &anyhow::Error) {
+    if error.downcast_ref::<io::Error>().map(io::Error::kind) != Some(io::ErrorKind::BrokenPipe) {
+        eprintln!("error: {}", Printable(&format!("{error:#}")));
     }
 }

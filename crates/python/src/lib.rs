@@ -21,6 +21,12 @@ fn run_command(py: Python, arguments: Vec<OsString>, python: OsString) -> u8 {
     py.detach(|| forebay_cli::run(arguments, Some(&python)))
 }
 
+#[pyfunction]
+fn mark_phase(name: &str, begins: bool) {
+    #[cfg(target_os = "linux")]
+    forebay_trace::mark_phase(name, begins);
+}
+
 #[pymodule]
 mod _native {
     #[pymodule_export]
@@ -35,7 +41,7 @@ mod _native {
             SampleError, StoreError,
         },
         loader::{Epoch, Loader},
-        run_command,
+        mark_phase, run_command,
         split::Split,
         tiers::{scratch_folder, write_beside_checkpoint},
         transform::{Transform, affine},
