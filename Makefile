@@ -32,7 +32,7 @@ format: .venv/test.done
 
 # For example: make bench ARGS="--photos ~/imagenet/val". Only `agreement` downloads anything.
 bench: build .venv/ffcv.done .venv/bin/minio .venv/bin/rclone
-	scripts/install-packages fuse3 s3fs
+	scripts/install-packages fuse3 s3fs strace
 	$(if $(filter agreement,$(ARGS)),,scripts/loopback-only) forebay bench $(ARGS)
 
 # libjpeg-turbo needs cmake, and nasm for its SIMD code. loopback-only needs iproute2.

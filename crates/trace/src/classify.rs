@@ -29,8 +29,7 @@ const NAMES: &[(Class, &str)] = &[
 const CACHES: &str = "{.cache,cache,hf_cache,huggingface,__pycache__,torchinductor*,.triton,\
                       triton,torch_extensions,computecache,models--*,datasets--*}";
 const WEIGHTS: &str = "*.{pt,pth,safetensors,onnx,gguf,pt2}";
-const SAMPLES: &str =
-    "*.{jpg,jpeg,png,webp,wav,flac,mp4,tar,tgz,zip,arrow,parquet,npy,npz,tfrecord,beton,idx}";
+const SAMPLES: &str = "*.{jpg,jpeg,png,webp,wav,flac,mp4,tar,tgz,zip,arrow,parquet,npy,npz,tfrecord,beton,idx,csv,tsv,jsonl}";
 
 /// `CLASS=PATTERN`: files whose path ends in a match of the pattern are of that class.
 #[derive(Clone, Debug)]
@@ -125,8 +124,8 @@ impl Classifier {
             _ if file.medium == Medium::Memory => Scratch,
             Some(Checkpoint) => Checkpoint,
             _ if is_brief && !is_kept_safe => Scratch,
+            Some(Dataset) | None if file.appended => Log,
             Some(class) => class,
-            None if file.appended => Log,
             None if is_small => Metadata,
             None if file.died.is_some() => Checkpoint,
             None if file.syncs > 1 || file.synchronous => Metadata,

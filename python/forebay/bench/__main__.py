@@ -9,7 +9,18 @@ import tempfile
 from pathlib import Path
 
 import forebay
-from forebay.bench import agreement, checkpoints, listing, matrix, memory, mounts, ranks, scale
+from forebay.bench import (
+    agreement,
+    checkpoints,
+    lifetimes,
+    listing,
+    matrix,
+    memory,
+    mounts,
+    ranks,
+    scale,
+    tracing,
+)
 from forebay.bench.peers import PEERS
 from forebay.bench.workloads import Data
 
@@ -22,6 +33,8 @@ SUITES = {
     "agreement": agreement,
     "checkpoints": checkpoints,
     "mounts": mounts,
+    "trace": tracing,
+    "lifetimes": lifetimes,
 }
 
 
@@ -63,7 +76,7 @@ def parse() -> argparse.Namespace:
         "--only",
         nargs="+",
         metavar="NAME",
-        help="checkpoints, mounts: just these rows and contenders",
+        help="for suites other than the loader: just these rows and contenders",
     )
     add("--batch-sizes", nargs="+", type=positive, metavar="N", help="default: each workload's own")
     add("--repeats", type=positive, default=3, metavar="N", help="timed runs of each (default: 3)")

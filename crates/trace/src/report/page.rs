@@ -177,7 +177,7 @@ fn dots(plots: &Plots) -> Markup {
     });
     let dots = html! { @for (&(class, is_alive, _), (files, first)) in &plots.dots {
         @let [age, size] = plots.decades(first);
-        circle.alive[is_alive].(class) cx=(frame.x(share(0, age))) cy=(frame.y(share(1, size)))
+        circle.(class).alive[is_alive] cx=(frame.x(share(0, age))) cy=(frame.y(share(1, size)))
             r=(tenths(3.0 + 1.5 * (*files as f64).log10())) {
             title { (describe(first)) @if *files > 1 { " and " (count(files - 1)) " more like it" } }
         }
