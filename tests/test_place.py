@@ -93,6 +93,8 @@ def test_separating_helps_only_where_lifetimes_are_interleaved(stored):
     both = command("place", stored([growing, *brief]))["write_amplification"]
     assert both["mixed"] > 1.5
     assert both["separated"] == pytest.approx(1, abs=0.01)
+    synced = file("/run/state.db", 16384, 0, modified=80_000, syncs=20_000_000)
+    assert command("place", stored([growing, synced]))["write_amplification"]["mixed"] > 1.5
     assert command("place", stored([]))["write_amplification"] is None
 
 

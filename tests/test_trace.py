@@ -306,6 +306,25 @@ def test_it_needs_no_privilege(tmp_path):
     assert [it["size"] for it in json.loads((tmp_path / "out").read_text())["files"]] == [1]
 
 
+def test_a_reader_that_leaves_early_does_not_hang_it(tmp_path):
+    job = python("[open(f'{it}', 'w').close() for it in range(2000)]")
+    line = [*FOREBAY, "trace", "--json", "/dev/stdout", "--", *job]
+    with subprocess.Popen(line, cwd=tmp_path, stdout=subprocess.PIPE) as process:
+        assert process.stdout.read(12) == b'{"version":1'
+        process.stdout.close()
+        assert process.wait() == 2
+
+
+def test_a_file_that_is_removed_from_outside_is_named_as_lost(tmp_path):
+    code = f"open({str(tmp_path / 'a')!r}, 'w').close(); print(); input()"
+    line = [*FOREBAY, "trace", "--", *python(code)]
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen(line, **pipes, text=True) as process:
+        process.stdout.readline()
+        (tmp_path / "a").unlink()
+        assert "the deaths of 1 files that were moved or removed" in process.communicate("\n")[1]
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [

@@ -43,13 +43,15 @@ struct Output(File, PathBuf);
 
 impl Output {
     fn open(path: &Path) -> Result<Self> {
-        let file = Class::Cache.open(path, Existing::Keep);
+        let file = Class::Cache.open(path, Existing::Append);
         Ok(Self(file.with_context(|| format!("cannot write {}", path.display()))?, path.into()))
     }
 
     fn emptied(&self) -> impl Write {
-        // A pipe has no length.
-        let _ = self.0.set_len(0);
+        // A pipe has no length, and /dev/stdout may hold the job's own output.
+        if !self.1.starts_with("/dev/stdout") {
+            let _ = self.0.set_len(0);
+        }
         BufWriter::with_capacity(1 << 16, &self.0)
     }
 }

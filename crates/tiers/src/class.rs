@@ -29,7 +29,7 @@ pub enum Existing {
     Replace,
     /// Its content stays.
     Keep,
-    /// Writes go to its end.
+    /// Writes go to its end. It cannot be read, so it may be a pipe.
     Append,
 }
 
@@ -48,7 +48,7 @@ impl Class {
             Existing::Refuse => options.create_new(true),
             Existing::Replace => options.truncate(true),
             Existing::Keep => options.truncate(false),
-            Existing::Append => options.append(true),
+            Existing::Append => options.read(false).append(true),
         };
         options.open(path).inspect(|file| self.hint(file))
     }

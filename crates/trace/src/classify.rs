@@ -28,7 +28,8 @@ const NAMES: &[(Class, &str)] = &[
 /// Folders of which only what stays is a cache.
 const CACHES: &str = "{.cache,cache,hf_cache,huggingface,__pycache__,torchinductor*,.triton,\
                       triton,torch_extensions,computecache,models--*,datasets--*}";
-const WEIGHTS: &str = "*.{pt,pth,safetensors,onnx,gguf,pt2}";
+const WEIGHTS: &str = "{*.pt,*.pt2,*.pth,*.pt.tar,*.pth.tar,*.safetensors,*.onnx,*.gguf,*.keras,\
+                       pytorch_model*.bin,*.data-?????-of-*}";
 const SAMPLES: &str = "*.{jpg,jpeg,png,webp,wav,flac,mp4,tar,tgz,zip,arrow,parquet,npy,npz,tfrecord,beton,idx,csv,tsv,jsonl}";
 
 /// `CLASS=PATTERN`: files whose path ends in a match of the pattern are of that class.
@@ -152,6 +153,7 @@ mod tests {
             (file("/home/a/.cache/huggingface/tmp1", large, Some(1.0)), Scratch),
             (file("/out/checkpoint-20/config.json", 9, Some(1.0)), Checkpoint),
             (file("/out/epoch3.pt", large, Some(1.0)), Checkpoint),
+            (file("/out/last.pth.tar", large, None), Checkpoint),
             (file("/out/state", large, Some(600.0)), Checkpoint),
             (File { end: replaced, ..file("/out/state", large, Some(1.0)) }, Checkpoint),
             (File { end: replaced, ..file("/out/state", 9, Some(1.0)) }, Metadata),

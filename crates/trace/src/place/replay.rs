@@ -60,8 +60,9 @@ impl Replay {
     pub fn add(&mut self, class: Class, file: &File, room: f64, wear: f64) {
         let rests = &mut self.rests[class as usize];
         *rests = [rests[0] + room / self.page_bytes, rests[1] + (wear - room) / self.page_bytes];
-        let stored = rests[0] as u32;
-        let rewritten = if stored > 0 { rests[1] as u32 } else { 0 };
+        // A small file that is synced very often must not vanish in the rounding.
+        let stored = (rests[0] as u32).max(u32::from(rests[1] >= 1.0));
+        let rewritten = rests[1] as u32;
         *rests = [rests[0].fract(), rests[1] - f64::from(rewritten)];
         let last_write = file.modified.unwrap_or(file.born).min(file.died.unwrap_or(f64::MAX));
         let span = (last_write - file.born).max(0.0);

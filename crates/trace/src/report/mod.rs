@@ -13,7 +13,7 @@ use text::{bytes, count, seconds};
 
 use crate::document::Writer;
 use crate::summary::{Row, Summary, Summing};
-use crate::{Classifier, Files, Job};
+use crate::{Classifier, End, Files, Job};
 
 const PATTERNS_IN_TERMINAL: usize = 8;
 
@@ -31,17 +31,22 @@ impl Report {
         classifier: &Classifier,
         json: Option<impl Write>,
     ) -> io::Result<Self> {
-        let job = files.job().clone();
+        let (mut job, mut lost) = (files.job().clone(), 0);
         let mut json = json.map(|out| Writer::begin(out, &job)).transpose()?;
         let (mut summing, mut plots) = (Summing::default(), Plots::new(job.duration));
         files.for_each(&mut |mut file| {
             let class = classifier.classify(&mut file);
             summing.add(class, &file);
+            lost += u64::from(file.end == Some(End::Lost));
             plots.add(class, &file);
             json.as_mut().map_or(Ok(()), |json| json.add(&file))
         })?;
         let summary = summing.finish();
         json.map(|json| json.finish(&summary)).transpose()?;
+        job.unseen.extend((lost > 0).then(|| {
+            let cause = "were moved or removed from outside, or lie in a container's own mounts";
+            format!("the last sizes and the deaths of {} files that {cause}", count(lost))
+        }));
         Ok(Self { job, summary, plots })
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-/// Beyond this many deaths to come, neighbours are merged into the later one.
+/// Beyond this many deaths to come, their times are rounded up more coarsely.
 const MOST_DEATHS: usize = 1 << 14;
 
 #[derive(Default)]
@@ -11,6 +11,8 @@ pub(crate) struct Peak {
     most: u128,
     /// Bytes by the bits of their time of death, which sort as the times do.
     deaths: BTreeMap<u64, u128>,
+    /// The low bits of those times that are all set.
+    blur: u64,
 }
 
 impl Peak {
@@ -22,14 +24,16 @@ impl Peak {
         self.live += u128::from(bytes);
         self.most = self.most.max(self.live);
         if let Some(died) = died.filter(|_| bytes > 0) {
-            *self.deaths.entry(died.to_bits()).or_default() += u128::from(bytes);
+            self.expect(died.to_bits(), bytes.into());
         }
-        if self.deaths.len() > MOST_DEATHS {
-            let all: Vec<_> = std::mem::take(&mut self.deaths).into_iter().collect();
-            let merge =
-                |pair: &[(u64, u128)]| (pair[pair.len() - 1].0, pair.iter().map(|it| it.1).sum());
-            self.deaths = all.chunks(2).map(merge).collect();
+        while self.deaths.len() > MOST_DEATHS {
+            self.blur = 2 * self.blur + 1;
+            std::mem::take(&mut self.deaths).into_iter().for_each(|it| self.expect(it.0, it.1));
         }
+    }
+
+    fn expect(&mut self, death: u64, bytes: u128) {
+        *self.deaths.entry(death | self.blur).or_default() += bytes;
     }
 
     pub fn most(&self) -> u64 {
@@ -50,6 +54,6 @@ mod tests {
     fn it_is_exact_for_few_and_close_for_many() {
         assert_eq!(peak_of_window(100_000, 1), 1);
         assert_eq!(peak_of_window(100_000, 9_000), 9_000);
-        assert!((50_000..50_500).contains(&peak_of_window(200_000, 50_000)));
+        assert!((200_000..200_200).contains(&peak_of_window(600_000, 200_000)));
     }
 }

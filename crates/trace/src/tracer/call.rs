@@ -118,7 +118,7 @@ fn rename(from: PathBuf, to: PathBuf, flags: u64) -> io::Result<Call> {
 
 /// The call that a thread has stopped before.
 pub(super) fn decode(tid: Tid) -> io::Result<Call> {
-    let (number, values) = sys::call(tid).ok_or(io::ErrorKind::NotFound)?;
+    let (number, values) = sys::call(tid)?;
     let (.., decode) = CALLS.iter().find(|it| it.0 == number).ok_or(io::ErrorKind::InvalidInput)?;
     decode(&Arguments { tid, values })
 }

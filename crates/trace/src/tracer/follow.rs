@@ -92,6 +92,9 @@ impl Follower {
                     }
                     let next = self.look(&mut backlog, |observer| match call {
                         Ok(call) => observer.before(call),
+                        Err(error) if error.raw_os_error() == Some(libc::EIO) => {
+                            Err(io::Error::other("it needs Linux 5.3 or later"))
+                        }
                         Err(error) => {
                             observer.hidden_calls +=
                                 u64::from(error.kind() == io::ErrorKind::PermissionDenied);
@@ -191,6 +194,7 @@ impl Follower {
         self.serves_fuse.store(observer.serves_fuse, Relaxed);
         let cause = match outcome {
             Ok(Ok(value)) => return Some(value),
+            Ok(Err(error)) if error.raw_os_error().is_none() => error.to_string(),
             Ok(Err(error)) => format!("its journal in the checkpoint tier has failed: {error}"),
             Err(_) => "the tracer has crashed".into(),
         };

@@ -51,8 +51,9 @@ impl Nameless {
         let Ok(watch) = inotify::add_watch(&self.inotify, path, WatchFlags::DELETE_SELF) else {
             return false;
         };
-        // DataLoader makes several of these for each batch.
-        let may_grow = !record.is(flag::SIZED | flag::IN_MEMORY);
+        // DataLoader makes shared memory of a fixed size for each batch. On NFS, a hold would keep a
+        // hidden name in the folder, and the job could not remove that.
+        let may_grow = record.is(flag::COUNTS_BLOCKS) && !record.is(flag::SIZED | flag::IN_MEMORY);
         let writer = descriptor(record.writer[0], record.writer[1]);
         let held = may_grow.then(|| hold(writer, record.inode)).flatten();
         let (id, inode, last_seen) = (record.id, record.inode, self.start.elapsed().as_secs_f64());

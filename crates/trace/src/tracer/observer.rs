@@ -18,6 +18,9 @@ use super::nameless::Nameless;
 use super::phases::Phases;
 use super::sys::Tid;
 
+/// Each change stores all of a file's names again, and a file may be linked thousands of times.
+const MOST_NAMES: usize = 16;
+
 /// What is to be noted if a call succeeds.
 pub(super) enum Pending {
     Open { flags: i32, before: Option<Stat>, began: f64 },
@@ -371,6 +374,7 @@ impl Observer {
         self.journal.change(record.id, |record| record.unlinked = f64::NAN)?;
         self.rename(record.id, |names| {
             names.retain(|_| record.unlinked.is_nan());
+            names.truncate(MOST_NAMES - 1);
             names.push(name);
         })
     }

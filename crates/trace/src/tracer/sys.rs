@@ -150,9 +150,10 @@ fn query(request: c_uint, tid: Tid) -> Option<[u64; 16]> {
 }
 
 /// The number and the arguments of the call that a thread is about to make.
-pub(super) fn call(tid: Tid) -> Option<(i64, [u64; 6])> {
-    let [_, _, _, number, arguments @ .., _, _, _, _, _, _] = query(GET_SYSCALL_INFO, tid)?;
-    Some((number as i64, arguments))
+pub(super) fn call(tid: Tid) -> io::Result<(i64, [u64; 6])> {
+    let [_, _, _, number, arguments @ .., _, _, _, _, _, _] =
+        query(GET_SYSCALL_INFO, tid).ok_or_else(io::Error::last_os_error)?;
+    Ok((number as i64, arguments))
 }
 
 /// What the call has returned, unless it has failed.
