@@ -19,6 +19,7 @@ use super::signals::Signals;
 use super::sys::{self, Stop, Tid};
 use super::turns::Turns;
 
+const BURST: Duration = Duration::from_micros(80);
 const TICK: Duration = Duration::from_millis(15);
 /// How long the command's children may outlive it before the user is told.
 const LINGERING: Duration = Duration::from_secs(2);
@@ -51,6 +52,18 @@ struct Backlog {
     passed: u64,
 }
 
+/// Stops come in bursts, and waking an idle core takes longer than the call between two of them.
+fn next_stop() -> Option<(Tid, Stop)> {
+    let start = Instant::now();
+    while start.elapsed() < BURST {
+        match sys::wait(false) {
+            None => thread::yield_now(),
+            stop => return stop,
+        }
+    }
+    sys::wait(true)
+}
+
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -81,7 +94,7 @@ impl Follower {
     fn answer(&self) -> u64 {
         let (mut pending, mut backlog) = (HashMap::new(), Backlog::default());
         let mut turns = Turns::default();
-        while let Some((tid, stop)) = backlog.stops.pop_front().or_else(|| sys::wait(true)) {
+        while let Some((tid, stop)) = backlog.stops.pop_front().or_else(next_stop) {
             match stop {
                 Stop::BeforeCall => {
                     let call = call::decode(tid);
