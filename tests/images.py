@@ -78,3 +78,23 @@ def assert_same(ours, theirs):
     assert len(ours) == len(theirs) > 0
     for one, other in zip(ours, theirs, strict=True):
         np.testing.assert_array_equal(one, other, strict=True)
+
+
+def assert_alike(ours, theirs):
+    """Two samples of arrays or numbers come from one distribution, by a few measures of each."""
+    from scipy.stats import ks_2samp
+
+    random = np.random.default_rng(0)
+    ours, theirs = (np.array(it, np.float64).reshape(len(it), -1) for it in (ours, theirs))
+    directions = random.normal(size=(3, ours.shape[1]))
+    measures = [
+        lambda it: it.mean(1),
+        lambda it: it.std(1),
+        lambda it: np.abs(it - np.median(theirs, 0)).mean(1),
+        *(lambda it, direction=direction: it @ direction for direction in directions),
+    ]
+    for measure in measures:
+        # Noise hides the rounding that would set two equally likely values apart.
+        blur = 0.1 * measure(theirs).std()
+        one, other = (measure(it) + random.normal(0, blur, len(it)) for it in (ours, theirs))
+        assert ks_2samp(one, other, method="asymp").pvalue > 1e-4

@@ -212,13 +212,23 @@ def test_batches_fit_mask_and_faster_r_cnn(coco, resize):
             assert torch.isfinite(sum(model(images, targets).values()))
 
 
+class Mirror(v2.RandomHorizontalFlip):
+    pass
+
+
 @pytest.mark.parametrize(
-    "step", [v2.RandomHorizontalFlip(), v2.Compose([v2.Resize(9)]), lambda image: image[:, 1:]]
+    "step",
+    [
+        Mirror(),
+        v2.ConvertBoundingBoxFormat("CXCYWH"),
+        v2.Compose([v2.RandomPerspective()]),
+        lambda image: image[:, 1:],
+    ],
 )
 def test_a_python_step_may_not_move_pixels_away_from_their_boxes(coco, step):
     with pytest.raises(ValueError, match="boxes cannot follow"):
         samples(coco, transform=step, output="torch")
-    assert samples(coco, transform=v2.ColorJitter(0.2), output="torch")
+    assert samples(coco, transform=v2.RandomChannelPermutation(), output="torch")
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import torch
 import forebay
 from forebay import transforms as T
 from forebay._device import Device
+from forebay._steps import Recipe
 from images import dataset_of, encode, photo
 
 CROP, NORMALIZE = T.RandomResizedCrop(16), T.Normalize((0.4, 0.5, 0.6), (0.2, 0.3, 0.4))
@@ -19,11 +20,9 @@ LISTS = [
 
 @pytest.mark.parametrize(("steps", "on_cpu"), LISTS)
 def test_bytes_travel_and_become_the_same_floats(photos, steps, on_cpu):
-    device = Device("cpu", steps, ["image", "label"])
-    assert len(device.cpu_steps) == on_cpu
-    deliveries = (
-        (list(batch), 0) for batch in forebay.Loader(photos, 8, transform=device.cpu_steps)
-    )
+    device = Device("cpu", recipe := Recipe(steps), ["image", "label"])
+    assert len(recipe.views[0]) == on_cpu
+    deliveries = ((list(it), 0) for it in forebay.Loader(photos, 8, transform=steps[:on_cpu]))
     expected = map(list, forebay.Loader(photos, 8, transform=steps))
     torch.testing.assert_close([values for values, _ in device.ahead(deliveries)], list(expected))
 

@@ -14,7 +14,9 @@ LONG = "deep/" * 30 + "n" * 120
 
 
 @pytest.mark.filterwarnings(
-    "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
+    "ignore:.*members are no JSON",
+    "ignore::ResourceWarning",
+    "ignore::pytest.PytestUnraisableExceptionWarning",
 )
 @pytest.mark.parametrize("format", [tarfile.PAX_FORMAT, tarfile.GNU_FORMAT])
 def test_members_are_grouped_as_webdataset_groups_them(tmp_path, format):

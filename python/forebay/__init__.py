@@ -8,6 +8,7 @@ from forebay._callables import sample_seed
 from forebay._dataset import Dataset
 from forebay._ingest import Ingest, Shard, Worker
 from forebay._loader import Loader
+from forebay._mix import Mix, mix
 from forebay._native import VERSION as __version__  # noqa: N811
 from forebay._native import (
     CheckpointError,
@@ -18,12 +19,16 @@ from forebay._native import (
     StoreError,
 )
 from forebay._phase import phase
+from forebay._sampler import BatchSampler
 from forebay._stats import Stats
+from forebay._tokens import Tokens
+from forebay._wrapped import Wrapped, wrap
 
 if TYPE_CHECKING:
     from forebay._checkpoint.checkpointer import Checkpointer
 
 __all__ = [
+    "BatchSampler",
     "CheckpointError",
     "Checkpointer",
     "DamagedCheckpointError",
@@ -32,15 +37,20 @@ __all__ = [
     "ForebayError",
     "Ingest",
     "Loader",
+    "Mix",
     "SampleError",
     "Shard",
     "Stats",
     "StoreError",
+    "Tokens",
     "Worker",
+    "Wrapped",
     "__version__",
+    "mix",
     "phase",
     "sample_seed",
     "transforms",
+    "wrap",
 ]
 
 

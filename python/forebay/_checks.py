@@ -37,6 +37,18 @@ def one_of(name: str, value: T, choices: Collection[T]) -> T:
     return value
 
 
+def weights(name: str, given: Any, count: int) -> Any:
+    """As an array of floats."""
+    import numpy as np
+
+    values = np.ascontiguousarray(given, np.float64)
+    if values.shape != (count,):
+        raise ValueError(f"{name} must be {count} numbers, but has the shape {values.shape}")
+    if not (np.all(values >= 0) and 0 < values.sum() < math.inf):
+        raise ValueError(f"{name} must be finite and not negative, and not all zero")
+    return values
+
+
 def items(name: str, value: Any, lengths: Collection[int]) -> list[Any]:
     """The items of a sequence, array or tensor; a single value counts as one."""
     value = value.tolist() if hasattr(value, "tolist") else value

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from forebay import _checks, _native
+from forebay._source import Source
 
 if TYPE_CHECKING:
     import pyarrow
@@ -35,7 +36,7 @@ Format: TypeAlias = Literal[
 ]
 
 
-class Dataset:
+class Dataset(Source):
     """A fixed set of samples in a stable order.
 
     Args:
@@ -63,17 +64,29 @@ class Dataset:
             if not is_ordered or not all(isinstance(name, str) for name in classes):
                 raise TypeError(f"classes must be a list of names, not {classes!r:.80}")
             classes = list(classes)
+        self._open(source, format, annotations, classes, cache)
+
+    def _open(
+        self,
+        source: Url | Sequence[Url],
+        format: str | None,
+        annotations: Url | Sequence[Url] | None,
+        classes: Sequence[str] | None,
+        cache: bool | None,
+        cut: str | None = None,
+    ) -> None:
         self._source = (
             _urls("source", source),
             format,
             _urls("annotations", [] if annotations is None else annotations),
             classes,
             _checks.one_of("cache", cache, (None, True, False)),
+            cut,
         )
         self._choices: tuple[_Choice, ...] = ()
         self._native = _native.Dataset(*self._source)
         for warning in self._native.warnings:
-            warnings.warn(f"{self._native.url}: {warning}", stacklevel=2)
+            warnings.warn(f"{self._native.url}: {warning}", stacklevel=3)
 
     def _chosen(self, native: _NativeDataset, *choice: Any) -> Dataset:
         dataset = Dataset.__new__(Dataset)

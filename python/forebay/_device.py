@@ -1,15 +1,18 @@
 """Moves batches to an accelerator, one ahead of the loop."""
 
 import contextlib
+import copy
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from typing import Any
 
 import torch
 
 from forebay import _native
-from forebay._callables import dtype_name
-from forebay.transforms import Normalize, ToDtype, Transform
+from forebay._callables import Untranslated, dtype_name
+from forebay._steps import Recipe
+from forebay.transforms import Normalize, ToDtype
+from forebay.transforms._base import walk
 
 Delivery = tuple[list[Any], int]
 
@@ -17,15 +20,20 @@ Delivery = tuple[list[Any], int]
 def _map(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
     if isinstance(value, torch.Tensor):
         return change(value)
-    if type(value) in (list, tuple):
-        return type(value)(_map(item, change) for item in value)
-    return {key: _map(it, change) for key, it in value.items()} if type(value) is dict else value
+    if isinstance(value, list | tuple):
+        items = [_map(item, change) for item in value]
+        return value._make(items) if hasattr(value, "_make") else type(value)(items)
+    if isinstance(value, MutableMapping):
+        value = copy.copy(value)
+        for key, item in value.items():
+            value[key] = _map(item, change)
+    return value
 
 
 class Device:
-    """`cpu_steps` are those that stay with the loader. Bytes travel, and become floats here."""
+    """Takes over the end of a recipe if it can: bytes then travel, and become floats here."""
 
-    def __init__(self, device: Any, steps: Sequence[Any], fields: Sequence[str]) -> None:
+    def __init__(self, device: Any, recipe: Recipe, fields: Sequence[str]) -> None:
         self._device = torch.device(device)
         self._stream = None
         if self._device.type == "cuda":
@@ -35,16 +43,17 @@ class Device:
             # A plain "cuda" has now been bound to the current device.
             self._device = self._stream.device
         self._images = [number for number, field in enumerate(fields) if field == "image"]
+        steps, self._affine = recipe.views[0], None
         tail = list(itertools.takewhile(_makes_floats, reversed(steps)))[::-1]
-        self.cpu_steps, self._affine = steps[: len(steps) - len(tail)], None
-        if tail and all(map(_keeps_bytes, self.cpu_steps)):
+        is_shared = not recipe.mixing and all(it[-len(tail) :] == tail for it in recipe.views)
+        heads = [it[: len(it) - len(tail)] for it in recipe.views]
+        if tail and is_shared and all(_keeps_bytes(it) for head in heads for it in walk(head)):
+            recipe.views = heads
             channels, dtype = _native.affine([step._compile() for step in tail])
             scale, bias = torch.tensor(
                 channels, dtype=torch.float32, device=self._device
             ).T.reshape(2, 3, 1, 1)
             self._affine = (scale, bias, getattr(torch, dtype))
-        else:
-            self.cpu_steps = steps
 
     def ahead(self, deliveries: Iterator[Delivery]) -> Iterator[Delivery]:
         """Each batch's copy is started before the one before it is handed out."""
@@ -90,4 +99,4 @@ def _makes_floats(step: Any) -> bool:
 
 
 def _keeps_bytes(step: Any) -> bool:
-    return isinstance(step, Transform) and not isinstance(step, Normalize | ToDtype)
+    return not isinstance(step, Normalize | ToDtype | Untranslated)

@@ -9,16 +9,40 @@ from forebay._output import NumpyOutput
 Maker = Callable[[Any], Any]
 
 
-def check(fields: Sequence[str] | None, dataset: _native.Dataset) -> list[str]:
+_TEXTS = ("txt", "text", "caption")
+
+
+def check(fields: Sequence[str] | None, natural: list[str], offered: Sequence[str]) -> list[str]:
     if fields is None:
-        return dataset.natural_fields
+        return natural
     if isinstance(fields, str) or not fields:
         raise TypeError(f"fields must be a list of one or more names, not {fields!r}")
-    return [_checks.one_of("each field", field, dataset.fields) for field in fields]
+    return [_checks.one_of("each field", field, offered) for field in fields]
 
 
-def maker(field: str, kind: str, dataset: _native.Dataset, output: NumpyOutput) -> Maker:
-    wrap = output.wrap
+def texts(fields: Sequence[str]) -> list[str]:
+    return [it for it in fields if it.rsplit(".", 1)[-1].lower() in _TEXTS]
+
+
+def text_among(fields: Sequence[str]) -> str:
+    """The field that a tokenizer is for."""
+    found = texts(fields)
+    if len(found) != 1:
+        raise ValueError(
+            f"a tokenizer needs exactly one of the fields {_TEXTS}, but they are {list(fields)}"
+        )
+    return found[0]
+
+
+def maker(field: str, kind: str, datasets: Sequence[_native.Dataset], output: NumpyOutput) -> Maker:
+    wrap, dataset = output.wrap, datasets[0]
+
+    def view(images: Any) -> Any:
+        if type(images) is not list:
+            return wrap(images)
+        # A tuple holds what a Python transform has returned.
+        samples = [it[0] if type(it) is tuple else wrap(it) for it in images]
+        return output.collate(samples) if tuple in map(type, images) else samples
 
     def targets(targets: list[dict[str, Any]]) -> Any:
         return [
@@ -33,13 +57,13 @@ def maker(field: str, kind: str, dataset: _native.Dataset, output: NumpyOutput) 
         return output.adopt(samples.astype(samples.dtype.newbyteorder("="), copy=False))
 
     makers: dict[str, Maker] = {
-        "images": lambda images: list(map(wrap, images)) if type(images) is list else wrap(images),
+        "images": lambda views: list(map(view, views)) if views[1:] else view(views[0]),
         "numbers": wrap,
         "list": list,
         "targets": targets,
         "array": array,
     }
-    return makers.get(kind) or _column_maker(dataset.has_gaps(field), output)
+    return makers.get(kind) or _column_maker(any(it.has_gaps(field) for it in datasets), output)
 
 
 def _column_maker(has_gaps: bool, output: NumpyOutput) -> Maker:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from forebay import _checks, _split
-from forebay._dataset import Dataset
+from forebay._source import Source
 
 TRAIN = "train"
 
@@ -27,7 +27,7 @@ class Shard:
     It pickles as the dataset's URL and selection, and is opened when it is first used.
     """
 
-    dataset: Dataset
+    dataset: Source
     rank: int = 0
     nodes: tuple[int, ...] = (0,)
 
@@ -45,7 +45,7 @@ class Shard:
 
 
 Splitter: TypeAlias = Callable[
-    [dict[str, Dataset], list[Worker]], Sequence[Mapping[str, "Shard | Dataset"]]
+    [dict[str, Source], list[Worker]], Sequence[Mapping[str, "Shard | Source"]]
 ]
 Split: TypeAlias = Literal["train", "all"] | Sequence[str] | Splitter
 
@@ -61,17 +61,17 @@ class Ingest:
     """
 
     def __init__(
-        self, datasets: Mapping[str, Dataset] | Dataset | None = None, split: Split = "train"
+        self, datasets: Mapping[str, Source] | Source | None = None, split: Split = "train"
     ) -> None:
         named = (
             {}
             if datasets is None
             else {TRAIN: datasets}
-            if isinstance(datasets, Dataset)
+            if isinstance(datasets, Source)
             else datasets
         )
         if not isinstance(named, Mapping) or not all(
-            isinstance(it, Dataset) for it in named.values()
+            isinstance(it, Source) for it in named.values()
         ):
             raise TypeError(
                 f"datasets must be a forebay.Dataset or a dict of them, not {datasets!r:.200}"
@@ -113,7 +113,7 @@ class Ingest:
             )
         for entry in entries:
             if not isinstance(entry, Mapping) or not all(
-                isinstance(it, Shard | Dataset) for it in entry.values()
+                isinstance(it, Shard | Source) for it in entry.values()
             ):
                 raise TypeError(
                     f"the split function must give each worker a dict of shards or datasets, "

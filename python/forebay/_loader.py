@@ -1,30 +1,32 @@
 """The loader."""
 
+import contextlib
 import functools
-import logging
 import operator
 import weakref
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any, Literal, Self
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, Literal
 
-from forebay import _checks, _fields, _launcher, _native, _state
-from forebay._callables import PythonSteps
+from forebay import _checks, _fields, _launcher, _native
+from forebay._callables import Tokenizer
 from forebay._dataset import Dataset
+from forebay._epochs import MAX_COUNT, Deliveries, Epochs, logger
 from forebay._ingest import Shard
+from forebay._mix import Mix
 from forebay._output import NumpyOutput, TorchOutput
-from forebay._position import Position
-from forebay._split import Part, Sharing
+from forebay._position import Mark
+from forebay._sampling import Weights
+from forebay._source import Source
+from forebay._split import Part
 from forebay._stats import Stats
-from forebay._steps import compile_steps
-from forebay.transforms import Compose, Step
+from forebay._steps import Compiled, Recipe
+from forebay._wrapped import Threads, Wrapped
+from forebay.transforms._base import Steps
 
-_logger = logging.getLogger("forebay")
-
-_MAX_COUNT = 2**31 - 1
 _MAX_THREADS = 1024
 
 
-class Loader:
+class Loader(Epochs):
     """Iterates over a dataset in batches, which native threads prepare ahead of the loop.
 
     Order and augmentation depend only on the dataset, the seed, the epoch and the position. Each
@@ -35,7 +37,7 @@ class Loader:
         batch_size: Samples in a batch of one rank.
         shuffle: Whether each epoch has its own random order.
         seed: Fixes the orders and the augmentations.
-        transform: A list of `forebay.transforms` and Python callables.
+        transform: A list of `forebay.transforms`, torchvision's and other callables, or a Compose.
         fields: What a batch holds, from `dataset.fields`. By default the format's usual ones.
         as_dict: Whether a batch is a dict by field, rather than a tuple.
         drop_last: Whether a short last batch is left out.
@@ -56,15 +58,20 @@ class Loader:
         prefetch: Batches made ahead. By default three, and more of small ones.
         masks: Whether detection targets have masks.
         crowds: Whether detection targets keep crowds, which evaluation needs and training does not.
+        tokenizer: Is called with the texts of each batch, and its result takes their place.
+        weights: One for each sample, or "balanced" for the classes. Samples are then drawn by them.
+        repeats: Each sample that is drawn comes this often in a row, each time augmented anew.
+        samples_per_epoch: By default the dataset's length.
+        aspect_groups: Each step holds images of one group of aspect ratios, of 2 * this + 2.
     """
 
     def __init__(
         self,
-        dataset: Dataset | Shard,
+        dataset: Source | Shard,
         batch_size: int,
         shuffle: bool = False,
         seed: int = 0,
-        transform: Step | Sequence[Step] | None = None,
+        transform: Steps | None = None,
         fields: Sequence[str] | None = None,
         as_dict: bool = False,
         drop_last: bool = False,
@@ -85,58 +92,84 @@ class Loader:
         prefetch: int | None = None,
         masks: bool = False,
         crowds: bool = False,
+        tokenizer: Callable[[list[str]], Any] | None = None,
+        weights: Weights | None = None,
+        repeats: int = 1,
+        samples_per_epoch: int | None = None,
+        aspect_groups: int | None = None,
     ) -> None:
-        self._is_uneven = _checks.one_of("split", split, (None, True, False, "uneven")) == "uneven"
-        self._sharing = Sharing(bool(shuffle), split, group, rank, world_size, nodes)
-        if isinstance(dataset, Shard):
-            self._sharing = Sharing(bool(shuffle), True, None, dataset.rank, None, dataset.nodes)
-            dataset = dataset.dataset
-        if not isinstance(dataset, Dataset):
-            raise TypeError(
-                f"dataset must be a forebay.Dataset or Shard, not a {type(dataset).__name__}"
-            )
-        self._dataset = dataset
-        self._batch_size = _checks.integer("batch_size", batch_size, 1, _MAX_COUNT)
-        self._seed = _checks.integer("seed", seed, 0, _checks.MAX_SEED)
-        self._fields = _fields.check(fields, dataset._native)
+        self._build: Callable[..., _native.Loader] | None = None
+        super().__init__(
+            dataset,
+            batch_size,
+            shuffle,
+            seed,
+            drop_last,
+            split,
+            group,
+            rank,
+            world_size,
+            nodes=nodes,
+            weights=weights,
+            repeats=repeats,
+            samples_per_epoch=samples_per_epoch,
+            aspect_groups=aspect_groups,
+        )
+        source = self._dataset
+        is_torch = _checks.one_of("output", output, ("torch", "numpy")) == "torch"
+        arrays = (TorchOutput if is_torch else NumpyOutput)(channels_last)
+        is_skipping = _checks.one_of("on_error", on_error, ("raise", "skip")) == "skip"
+        if threads is not None:
+            threads = _checks.integer("threads", threads, 1, _MAX_THREADS)
+        if prefetch is not None:
+            prefetch = _checks.integer("prefetch", prefetch, 1, MAX_COUNT)
+        self._as_dict, self._threads = as_dict, None
+        self._fields: list[str] = []
+        if isinstance(source, Wrapped):
+            if any([transform, fields, as_dict, tokenizer, is_skipping, masks, crowds]):
+                raise ValueError(
+                    "a wrapped dataset makes its own samples, so the loader takes no transform, "
+                    "fields, as_dict, tokenizer, on_error, masks or crowds"
+                )
+            threads = threads or _native.own_cores(_launcher.local_ranks())
+            self._threads = Threads(source, arrays.collate, threads, prefetch)
+            self._device = _device(device, is_torch, Recipe(None), [])
+            return
+
+        assert isinstance(source, Dataset | Mix)
+        datasets = [it._native for it in (source.datasets if isinstance(source, Mix) else [source])]
+        self._fields = _fields.check(fields, datasets[0].natural_fields, source.fields)
+        if tokenizer is not None and fields is None and "image" in self._fields:
+            # img2dataset writes each caption twice: as a member, and within the JSON.
+            stored = _fields.texts(datasets[0].stored_fields)
+            self._fields = ["image", _fields.text_among(stored or source.fields)]
+        if isinstance(source, Mix):
+            source._check(self._fields)
         if masks and "target" not in self._fields:
             raise ValueError(
                 f'masks=True needs the field "target", but the fields are {self._fields}'
             )
-        self._as_dict = as_dict
-        is_torch = _checks.one_of("output", output, ("torch", "numpy")) == "torch"
-        arrays = (TorchOutput if is_torch else NumpyOutput)(channels_last)
-        steps: Sequence[Any] = [] if transform is None else Compose(transform).transforms
-        self._device = None
-        if device is not None and str(device) != "cpu":
-            if not is_torch:
-                raise ValueError(f'device={device!r} needs output="torch"')
-            from forebay._device import Device
-
-            self._device = Device(device, steps, self._fields)
-            steps = self._device.cpu_steps
-        self._steps = compile_steps(steps, dataset._native, self._fields, arrays)
-        self._position = Position()
-        self._reported_rows: set[int] = set()
-
+        recipe = Recipe(transform)
+        self._device = _device(device, is_torch, recipe, self._fields)
+        self._compiled = Compiled(recipe, datasets[0], self._fields, arrays)
+        self._text = None
+        if tokenizer is not None:
+            text = _fields.text_among(self._fields)
+            self._text = self._fields.index(text)
+            self._tokenizer = Tokenizer(tokenizer, text, self._compiled.seconds)
+        self._reported: set[str] = set()
         _checks.one_of("decoded_cache", decoded_cache, ("auto", True, False))
-        if threads is not None:
-            threads = _checks.integer("threads", threads, 1, _MAX_THREADS)
-        if prefetch is not None:
-            prefetch = _checks.integer("prefetch", prefetch, 1, _MAX_COUNT)
         self._build = functools.partial(
             _native.Loader,
-            dataset._native,
-            # The collector cannot see native references, and a callable may refer to this loader.
-            [weakref.proxy(it) if isinstance(it, PythonSteps) else it for it in self._steps],
-            self._fields,
-            batch_size=self._batch_size,
-            shuffle=bool(shuffle),
-            seed=self._seed,
-            drop_last=bool(drop_last),
+            datasets,
+            fields=self._fields,
+            is_mix=isinstance(source, Mix),
+            views=self._compiled.views,
+            mixing=self._compiled.mixing,
+            tokenizer=None if self._text is None else (self._text, weakref.proxy(self._tokenizer)),
             threads=threads,
             prefetch=prefetch,
-            skip_bad_samples=_checks.one_of("on_error", on_error, ("raise", "skip")) == "skip",
+            skip_bad_samples=is_skipping,
             fast_decode=_checks.one_of("decode", decode, ("exact", "fast")) == "fast",
             decoded_cache=None if decoded_cache == "auto" else bool(decoded_cache),
             apply_exif=bool(apply_exif_orientation),
@@ -144,143 +177,74 @@ class Loader:
             masks=bool(masks),
             crowds=bool(crowds),
         )
-        self._take(self._sharing.part(may_be_early=True))
-        ends_in_python = self._steps and isinstance(self._steps[-1], PythonSteps)
-        self._makers = [
-            arrays.collate
-            if kind == "images" and ends_in_python
-            else _fields.maker(field, kind, dataset._native, arrays)
-            for field, kind in zip(self._fields, self._native.field_kinds, strict=True)
-        ]
+        self._take(self._part)
+        kinds = zip(self._fields, self._native.field_kinds, strict=True)
+        self._makers = [_fields.maker(field, kind, datasets, arrays) for field, kind in kinds]
+        if self._text is not None:
+            self._tokenizer.make_list = self._makers[self._text]
 
     def _take(self, part: Part) -> None:
-        split = _native.Split(part.rank, part.nodes, self._is_uneven)
-        self._native = self._build(split=split, local_ranks=_launcher.local_ranks())
-        self._part, self._job, self._is_compared = part, _launcher.rank_and_size(), False
-        self._check_rest(0)
-
-    def _follow_job(self, may_be_early: bool = False) -> None:
-        """Trainers often set up the process group only after the loader has been made."""
-        job = _launcher.rank_and_size()
-        if job != self._job or job[0] is None:
-            if (part := self._sharing.part(may_be_early)) != self._part:
-                self._take(part)
-            self._job = job
-
-    def _check_rest(self, handed_out: int) -> None:
-        steps, _, left_out = self._native.steps(handed_out)
-        ranks, rest = len(self._part.nodes), len(self._dataset) - handed_out
-        size = self._batch_size
-        cause = f"{rest} samples do not give {ranks} ranks equal steps at a batch size of {size}"
-        if left_out and not self._sharing.shuffle:
-            raise ValueError(f'{cause}; pass split="uneven"')
-        if left_out and not steps:
-            _logger.warning("%s, so the epoch ends without them", cause)
-
-    @property
-    def dataset(self) -> Dataset:
-        return self._dataset
-
-    @property
-    def batch_size(self) -> int:
-        return self._batch_size
+        super()._take(part)
+        if self._build:
+            self._native = self._build(self._course, local_ranks=_launcher.local_ranks())
 
     @property
     def fields(self) -> list[str]:
         return list(self._fields)
 
-    @property
-    def epoch(self) -> int:
-        """The epoch of the latest iteration, or the one that has been set or restored since."""
-        return self._position.epoch
-
-    @property
-    def sampler(self) -> Self:
-        """The loader itself, for code that calls `loader.sampler.set_epoch`."""
-        return self
-
-    def set_epoch(self, epoch: int) -> None:
-        """Makes the next iteration run this epoch: from a position restored in it, or whole."""
-        self._position.set_epoch(_checks.integer("epoch", epoch, 0, _state.MAX_EPOCH))
-
-    def state_dict(self) -> dict[str, Any]:
-        """The position after the batches handed out so far, as plain values equal on every rank."""
-        return _state.write(self._identity(), self._position.now)
-
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Makes the next iteration go on from there, with any ranks and any batch size."""
-        mark = _state.read(self._identity(), state_dict)
-        self._position.restore(mark, is_finished=0 < mark.samples == len(self._dataset))
-
-    def _identity(self) -> dict[str, Any]:
-        return _state.identity(
-            self._seed, self._sharing.shuffle, self._dataset._fingerprint, len(self._dataset)
-        )
-
     def stats(self) -> Stats:
         """Where the time went, and how long the loop waited."""
-        return Stats(**self._native.stats())
-
-    def __len__(self) -> int:
-        """This rank's steps in a whole epoch."""
-        self._follow_job(may_be_early=True)
-        return self._native.steps(0)[0]
+        if self._threads:
+            return self._threads.stats()
+        return Stats(**self._native.stats(), python_steps=dict(self._compiled.seconds))
 
     def __iter__(self) -> Iterator[Any]:
-        batches = self._batches()
-        # Starts the threads, and ensures that dropping the iterator runs its `finally`.
-        next(batches)
-        return batches
+        return self._iterate(self._start_wrapped if self._threads else self._start)
 
-    def _batches(self) -> Iterator[Any]:
-        self._follow_job()
-        position, epoch = self._position, None
-        iteration = position.begin(is_distributed=max(self._job[1], len(self._part.nodes)) > 1)
-        try:
-            if iteration.start.samples or not self._sharing.shuffle:
-                self._check_rest(iteration.start.samples)
-            epoch = self._native.start(*iteration.start)
+    @contextlib.contextmanager
+    def _start_wrapped(self, mark: Mark) -> Iterator[Deliveries]:
+        assert self._threads
+        with self._threads.start(self._course.rest(*mark)) as deliveries:
+            yield self._device.ahead(deliveries) if self._device else deliveries
+
+    @contextlib.contextmanager
+    def _start(self, mark: Mark) -> Iterator[Deliveries]:
+        with contextlib.closing(self._native.start(*mark)) as epoch:
             deliveries = self._deliveries(epoch)
-            yield None
-            if iteration.is_outdated:
-                # As with DataLoader, an epoch that is set before the first batch still counts.
-                epoch.close()
-                yield from self
-                return
-            for values, samples in self._device.ahead(deliveries) if self._device else deliveries:
-                position.advance(iteration, samples)
-                if not self._is_compared and iteration.counts:
-                    self._compare_with_other_ranks()
-                yield (
-                    dict(zip(self._fields, values, strict=True)) if self._as_dict else tuple(values)
+            yield (
+                (
+                    dict(zip(self._fields, values, strict=True))
+                    if self._as_dict
+                    else tuple(values),
+                    it,
                 )
-            position.finish(iteration, len(self._dataset))
-            if failure := self._native.take_cache_failure():
-                _logger.warning("%s; what it lacks is fetched again", failure)
-            if not self._is_compared:
-                self._compare_with_other_ranks()
-        finally:
-            position.drop(iteration)
-            if epoch:
-                epoch.close()
+                for values, it in (self._device.ahead(deliveries) if self._device else deliveries)
+            )
 
     def _deliveries(self, epoch: _native.Epoch) -> Iterator[tuple[list[Any], int]]:
         # A rank that passed over an empty batch would fall out of step.
         keeps_empty = len(self._part.nodes) > 1 and not self._is_uneven
         # A `for` loop would take a transform's StopIteration for the end of the epoch.
         while delivery := epoch.next():
-            values, count, skipped, samples = delivery
-            for row, message in skipped:
-                if row not in self._reported_rows:
-                    self._reported_rows.add(row)
-                    _logger.warning("skipping a sample: %s", message)
+            values, tokens, count, skipped, samples = delivery
+            for message in skipped:
+                if message not in self._reported:
+                    self._reported.add(message)
+                    logger.warning("skipping a sample: %s", message)
             if count or keeps_empty:
-                yield list(map(operator.call, self._makers, values)), samples
+                values = list(map(operator.call, self._makers, values))
+                if self._text is not None and count:
+                    values[self._text] = tokens
+                yield values, samples
+        if failure := self._native.take_cache_failure():
+            logger.warning("%s; what it lacks is fetched again", failure)
 
-    def _compare_with_other_ranks(self) -> None:
-        """Not for a peek, which one rank may take alone."""
-        self._is_compared = True
-        if len(self._part.nodes) > 1 and _launcher.distributed():
-            text = "{length} samples with fingerprint {fingerprint}, and seed {seed}"
-            ours = text.format_map(self._identity())
-            self._sharing.compare(self._part, self._batch_size, ours)
+
+def _device(device: Any, is_torch: bool, recipe: Recipe, fields: Sequence[str]) -> Any:
+    if device is None or str(device) == "cpu":
+        return None
+    if not is_torch:
+        raise ValueError(f'device={device!r} needs output="torch"')
+    from forebay._device import Device
+
+    return Device(device, recipe, fields)

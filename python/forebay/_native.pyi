@@ -10,6 +10,7 @@ __all__ = [
     "VERSION",
     "Archive",
     "CheckpointError",
+    "Course",
     "DamagedCheckpointError",
     "Dataset",
     "DatasetError",
@@ -17,11 +18,13 @@ __all__ = [
     "ForebayError",
     "GoneError",
     "Loader",
+    "Mix",
     "Pickle",
     "Run",
     "SampleError",
+    "Sampling",
     "Snapshot",
-    "Split",
+    "Steps",
     "StoreError",
     "StoredTensor",
     "Table",
@@ -32,9 +35,11 @@ __all__ = [
     "forget_callbacks",
     "is_inside",
     "mark_phase",
+    "own_cores",
     "run_command",
     "sample_seed",
     "scratch_folder",
+    "set_sample_seed",
     "stop_callbacks",
     "write_beside_checkpoint",
 ]
@@ -52,6 +57,8 @@ def mark_phase(name: str, begins: bool) -> None: ...
 def run_command(arguments: Sequence[str], python: str) -> int: ...
 def sample_seed() -> int | None: ...
 def scratch_folder() -> Path: ...
+def own_cores(local_ranks: int) -> int: ...
+def set_sample_seed(seed: int) -> None: ...
 def stop_callbacks() -> None: ...
 def write_beside_checkpoint(path: Path, content: bytes) -> None: ...
 
@@ -64,6 +71,7 @@ class Dataset:
         annotations: Sequence[str],
         classes: Sequence[str] | None,
         cache: bool | None,
+        cut: str | None,
     ) -> Self: ...
     def __len__(self) -> int: ...
     @property
@@ -82,6 +90,10 @@ class Dataset:
     def has_boxes(self) -> bool: ...
     @property
     def array_type(self) -> tuple[str, list[int]] | None: ...
+    @property
+    def stored_fields(self) -> list[str]: ...
+    @property
+    def window(self) -> int | None: ...
     def fingerprint(self) -> str: ...
     def has_gaps(self, column: str) -> bool: ...
     def table(self) -> Table: ...
@@ -91,9 +103,44 @@ class Dataset:
     def random_split(self, lengths: Sequence[int], seed: int) -> list[Dataset]: ...
 
 @final
-class Split:
-    def __new__(cls, rank: int, nodes: Sequence[int], uneven: bool) -> Self: ...
-    def first_and_last(self, len: int, batch_size: int) -> list[list[int]]: ...
+class Sampling:
+    def __new__(
+        cls,
+        samples: int,
+        *,
+        len: int,
+        repeats: int,
+        weights: NDArray[np.float64] | None,
+        parts: Sequence[tuple[int, float]] | None,
+        groups: bytes | None,
+    ) -> Self: ...
+
+@final
+class Course:
+    def __new__(
+        cls,
+        sampling: Sampling,
+        *,
+        shuffle: bool,
+        seed: int,
+        batch_size: int,
+        drop_last: bool,
+        rank: int,
+        nodes: Sequence[int],
+        uneven: bool,
+    ) -> Self: ...
+    def steps(self, handed_out: int) -> tuple[int, int]: ...
+    def rest(self, epoch: int, handed_out: int) -> Steps: ...
+
+@final
+class Steps:
+    def __len__(self) -> int: ...
+    def batch(self, step: int) -> list[tuple[int, int]]: ...
+    def handed_out(self, steps: int) -> int: ...
+
+@final
+class Mix:
+    def __new__(cls, alpha: float, cuts: bool) -> Self: ...
 
 @final
 class Table:
@@ -130,6 +177,38 @@ class Transform:
         to: tuple[int, int], erosion: float, interpolation: str, antialias: bool
     ) -> Transform: ...
     @staticmethod
+    def shortest_size(
+        shorter: int, longer: int | None, interpolation: str, antialias: bool
+    ) -> Transform: ...
+    @staticmethod
+    def scale_jitter(
+        target: tuple[int, int], range: tuple[float, float], interpolation: str, antialias: bool
+    ) -> Transform: ...
+    @staticmethod
+    def fixed_size_crop(
+        to: tuple[int, int], fill: Sequence[float], padding_mode: str
+    ) -> Transform: ...
+    @staticmethod
+    def pad(sides: Sequence[int], fill: Sequence[float], padding_mode: str) -> Transform: ...
+    @staticmethod
+    def zoom_out(range: tuple[float, float], fill: Sequence[float]) -> Transform: ...
+    @staticmethod
+    def iou_crop(
+        scale: tuple[float, float],
+        ratio: tuple[float, float],
+        overlaps: Sequence[float],
+        trials: int,
+    ) -> Transform: ...
+    @staticmethod
+    def effect(
+        name: str,
+        amounts: tuple[float, float] | list[float],
+        *,
+        kernel: tuple[int, int] = ...,
+        interpolation: str = "nearest",
+        fill: Sequence[int] = ...,
+    ) -> Transform: ...
+    @staticmethod
     def sanitize_boxes(side: float, area: float, visibility: float) -> Transform: ...
     @staticmethod
     def random_horizontal_flip(probability: float) -> Transform: ...
@@ -151,14 +230,14 @@ class Transform:
 class Loader:
     def __new__(
         cls,
-        dataset: Dataset,
-        steps: Sequence[object],
+        datasets: Sequence[Dataset],
+        course: Course,
         fields: Sequence[str],
         *,
-        batch_size: int,
-        shuffle: bool,
-        seed: int,
-        drop_last: bool,
+        is_mix: bool,
+        views: Sequence[object],
+        mixing: tuple[object, int] | None,
+        tokenizer: tuple[int, object] | None,
         threads: int | None,
         prefetch: int | None,
         skip_bad_samples: bool,
@@ -169,18 +248,16 @@ class Loader:
         local_ranks: int,
         masks: bool,
         crowds: bool,
-        split: Split,
     ) -> Self: ...
     @property
     def field_kinds(self) -> list[str]: ...
-    def steps(self, handed_out: int) -> tuple[int, int, int]: ...
     def start(self, epoch: int, handed_out: int) -> Epoch: ...
     def stats(self) -> dict[str, Any]: ...
     def take_cache_failure(self) -> str | None: ...
 
 @final
 class Epoch:
-    def next(self) -> tuple[list[Any], int, list[tuple[int, str]], int] | None: ...
+    def next(self) -> tuple[list[Any], Any, int, list[str], int] | None: ...
     def close(self) -> None: ...
 
 PIECE: int

@@ -20,7 +20,8 @@ class NumpyOutput:
         if not samples:
             return []
         first = samples[0]
-        if any(type(sample) is not type(first) for sample in samples):
+        is_array = hasattr(first, "shape") and not isinstance(first, self._numpy.number)
+        if not all(hasattr(it, "shape") if is_array else type(it) is type(first) for it in samples):
             return list(samples)
         if isinstance(first, dict) and all(sample.keys() == first.keys() for sample in samples):
             return {key: self.collate([sample[key] for sample in samples]) for key in first}
@@ -64,7 +65,7 @@ class TorchOutput(NumpyOutput):
 
     def adopt(self, array: Any) -> Any:
         if isinstance(array, self._torch.Tensor):
-            return array
+            return array.as_subclass(self._torch.Tensor)
         # torch takes neither negative strides nor read-only memory.
         return self._torch.from_numpy(self._numpy.require(array, requirements="CW"))
 

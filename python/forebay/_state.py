@@ -7,15 +7,13 @@ from forebay import _checks
 from forebay._position import Mark
 
 VERSION = 1
+EACH_ONCE = "each once"
+"""The sampling of a state that names none."""
 MAX_EPOCH = 2**63 - 1
 
 
-def identity(seed: int, shuffle: bool, fingerprint: str, length: int) -> dict[str, Any]:
-    """What fixes the order of every epoch."""
-    return {"seed": seed, "shuffle": shuffle, "fingerprint": fingerprint, "length": length}
-
-
 def write(ours: Mapping[str, Any], mark: Mark) -> dict[str, Any]:
+    """`ours` is all that fixes the order of every epoch."""
     return {"version": VERSION, **ours, **mark._asdict()}
 
 
@@ -29,6 +27,7 @@ def read(ours: Mapping[str, Any], state: Mapping[str, Any]) -> Mark:
             f"cannot resume: the state has version {state['version']!r}, "
             f"and this Forebay reads up to {VERSION}; upgrade it"
         )
+    state = {"sampling": EACH_ONCE, **state}
     if missing := [key for key in (*ours, *Mark._fields) if key not in state]:
         raise ValueError(f"cannot resume: the state lacks {', '.join(missing)}")
     epoch = _checks.integer("the state's epoch", state["epoch"], 0, MAX_EPOCH)

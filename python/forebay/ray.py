@@ -5,8 +5,8 @@ from typing import Any
 
 import ray.train
 
-from forebay._dataset import Dataset
 from forebay._ingest import TRAIN, Ingest, Shard, Split, Worker, check_split, is_split
+from forebay._source import Source
 
 
 class DataConfig(ray.train.DataConfig):  # type: ignore[misc]
@@ -33,7 +33,7 @@ class DataConfig(ray.train.DataConfig):  # type: ignore[misc]
         worker_node_ids: list[str] | None,
         **kwargs: Any,
     ) -> list[dict[str, Any]]:
-        ours = {name: it for name, it in datasets.items() if isinstance(it, Dataset)}
+        ours = {name: it for name, it in datasets.items() if isinstance(it, Source)}
         others = {name: it for name, it in datasets.items() if name not in ours}
         entries: list[dict[str, Any]] = super().configure(
             others, world_size, worker_handles, worker_node_ids, **kwargs
@@ -47,7 +47,7 @@ class DataConfig(ray.train.DataConfig):  # type: ignore[misc]
         return entries
 
     def _assign(
-        self, datasets: dict[str, Dataset], workers: tuple[Worker, ...]
+        self, datasets: dict[str, Source], workers: tuple[Worker, ...]
     ) -> list[dict[str, Shard]]:
         if self._ingest is None:
             split = self._split

@@ -11,7 +11,9 @@ use anyhow::{Context, Result, ensure};
 use font8x8::{BASIC_FONTS, GREEK_FONTS, LATIN_FONTS, UnicodeFonts};
 use forebay_dataset::Dataset;
 use forebay_image::{Filter, ResizeTo, Transform};
-use forebay_loader::{Batch, Images, Loader, Next, Options, Step, Wanted};
+use forebay_loader::{
+    Batch, Course, Item, Loader, Next, Options, Origin, Output, Pipeline, Shape, Sources, Wanted,
+};
 use forebay_store::Stop;
 use forebay_tiers::{Class, Existing};
 use image::{ImageFormat, Rgb, RgbImage, imageops};
@@ -66,7 +68,7 @@ impl Sheet {
         let file = Class::Cache.open(&self.output, existing);
         file.and_then(|mut file| file.write_all(png.get_ref()))
             .with_context(|| format!("cannot write {output}"))?;
-        let keys = batch.rows.iter().map(|&row| dataset.key(row as usize).into()).collect();
+        let keys = batch.origins.iter().map(|it| dataset.key(it.row).into()).collect();
         Ok(Report { output, keys })
     }
 }
@@ -75,16 +77,19 @@ impl Sheet {
 fn thumbnails(samples: Dataset) -> Result<Batch> {
     let to = ResizeTo::Within { shorter: None, longer: Some(THUMBNAIL as usize) };
     let resize = Transform::Resize { to, filter: Filter::Bilinear { antialias: true } };
+    let count = NonZeroUsize::new(samples.len()).context("the dataset is empty")?;
+    let (course, pipeline) =
+        (Course::in_order(count.get() as u64, count), Pipeline::of(vec![resize]));
     let options = Options {
-        batch_size: NonZeroUsize::new(samples.len()).context("the dataset is empty")?,
         skip_bad_samples: true,
         fast_decode: true,
         channels_last: true,
         wanted: Wanted { images: true, targets: samples.meta().has_boxes, ..Wanted::default() },
         ..Options::default()
     };
-    let next = Loader::new(samples, vec![Step::Native(resize)], options, &Stop::default())
-        .and_then(|mut loader| loader.start(0, 0)?.next(Duration::MAX));
+    let next =
+        Loader::new(Sources::new(vec![samples]), course, pipeline, options, &Stop::default())
+            .and_then(|mut loader| loader.start(0, 0)?.next(Duration::MAX));
     match next.map_err(|error| anyhow::anyhow!("{error}"))? {
         Next::Batch(batch) => Ok(batch),
         Next::Pending | Next::End => unreachable!("there is one batch, and we wait for it"),
@@ -92,29 +97,32 @@ fn thumbnails(samples: Dataset) -> Result<Batch> {
 }
 
 fn lay_out(dataset: &Dataset, batch: &Batch) -> RgbImage {
-    let stacks = match &batch.images {
-        Images::Stacked(stack) => std::slice::from_ref(stack),
-        Images::Mixed(stacks) => stacks,
-        Images::Foreign(_) => &[],
+    let stacks = match &batch.outputs[0] {
+        Output::Stacked(stack) => vec![stack],
+        Output::Each(items) => items
+            .iter()
+            .filter_map(|it| if let Item::Native(it) = it { Some(it) } else { None })
+            .collect(),
     };
-    let images = stacks.iter().flat_map(|stack| {
-        let (size, bytes) = (stack.format().size, stack.format().bytes());
+    let images = stacks.into_iter().flat_map(|stack| {
+        let Shape::Image(format) = stack.shape() else { unreachable!("the dataset has images") };
+        let (size, bytes) = (format.size, format.bytes());
         let image =
             move |it: &[u8]| RgbImage::from_raw(size.width as u32, size.height as u32, it.into());
         stack.bytes().chunks(bytes).filter_map(image)
     });
-    let count = batch.rows.len() as u32;
+    let count = batch.origins.len() as u32;
     let columns = (f64::from(count) * 4.0 / 3.0).sqrt().ceil().min(count.into()) as u32;
     let (width, height) = (columns * CELL[0] + GAP, count.div_ceil(columns) * CELL[1] + GAP);
     let mut sheet = RgbImage::from_pixel(width, height, Rgb([28; 3]));
-    for (number, (mut image, &row)) in (0..).zip(images.zip(&batch.rows)) {
+    for (number, (mut image, &Origin { row, .. })) in (0..).zip(images.zip(&batch.origins)) {
         let (left, top) = (GAP + number % columns * CELL[0], GAP + number / columns * CELL[1]);
         let target = batch.targets.get(number as usize);
         target.iter().flat_map(|it| &it.boxes).for_each(|&bounds| outline(&mut image, bounds));
         let (x, y) = (left + (THUMBNAIL - image.width()) / 2, top + THUMBNAIL - image.height());
         imageops::replace(&mut sheet, &image, x.into(), y.into());
         let labels = dataset
-            .label(row as usize)
+            .label(row)
             .into_iter()
             .chain(target.iter().flat_map(|it| it.labels.iter().copied()));
         let classes = labels
@@ -122,7 +130,8 @@ fn lay_out(dataset: &Dataset, batch: &Batch) -> RgbImage {
             .into_iter()
             .filter_map(|it| dataset.meta().classes.get(it as usize).cloned());
         let class = classes.collect::<Vec<_>>().join(", ");
-        let name = dataset.key(row as usize).rsplit('/').next().unwrap_or_default();
+        let key = dataset.key(row);
+        let name = key.rsplit('/').next().unwrap_or_default();
         write_line(&mut sheet, &class, left, top + THUMBNAIL + 4, 255);
         write_line(&mut sheet, name, left, top + THUMBNAIL + 4 + LINE, 160);
     }

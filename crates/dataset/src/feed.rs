@@ -68,7 +68,7 @@ impl Order for Plan {
         let Need { row, keep } = (self.row_at)(position / self.fields.len(), field)?;
         let piece =
             self.dataset.index().piece(row, field).filter(|it| it.len <= MAX_SAMPLE_BYTES)?;
-        Some(Planned { piece: Piece { keep, ..piece }, rank: row })
+        Some(Planned { piece: Piece { keep: keep && piece.keep, ..piece }, rank: row })
     }
 
     fn neighbours(&self, of: Planned, span: Range<u64>) -> Vec<Piece> {
@@ -80,7 +80,7 @@ impl Order for Plan {
                 .extend(own.filter(|it| it.object == of.piece.object && span.contains(&it.offset)));
             pieces.len() > before
         };
-        if self.wants_neighbours {
+        if self.wants_neighbours && of.piece.keep {
             (of.rank..index.len()).find(|&row| !add(row));
             (0..of.rank).rfind(|&row| !add(row));
         }
@@ -229,7 +229,7 @@ impl Feed {
         let Plan { dataset, fields, .. } = &*self.plan;
         let index = dataset.index();
         let Some(piece) = index.piece(need.row, fields[nth]) else { return Ok(None) };
-        let piece = Piece { keep: need.keep, ..piece };
+        let piece = Piece { keep: need.keep && piece.keep, ..piece };
         if piece.len > MAX_SAMPLE_BYTES {
             return Err(ReadError::Sample(format!(
                 "it is larger than the limit of {MAX_SAMPLE_BYTES} bytes"

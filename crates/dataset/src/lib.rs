@@ -12,6 +12,7 @@ mod index;
 mod open;
 mod saved;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 pub use annotations::{Annotations, MASK_POLYGONS, MASK_RUNS, Outline};
@@ -22,7 +23,7 @@ pub use error::Error;
 pub use feed::{Feed, Fields, Need, ReadError, SampleReader};
 use forebay_store::{Hold, Key, KeyHasher, Location, Source, Stores};
 pub use formats::coco::NO_CATEGORY;
-pub use index::{ArrayType, Format, Meta, RawImage, Rows};
+pub use index::{ArrayType, Boundaries, Cut, Format, Meta, RawImage, Rows, TokenType, Windows};
 use index::{CHUNK_ROWS, Index};
 pub use open::Request;
 pub use saved::{SavedIndex, read_saved_rows};
@@ -87,6 +88,11 @@ impl Dataset {
         &self.index().meta
     }
 
+    /// Set if its rows are windows of tokens.
+    pub fn windows(&self) -> Option<&Windows> {
+        self.index().windows.as_ref()
+    }
+
     /// What the user should know, such as images that were left out.
     pub fn warnings(&self) -> &[String] {
         &self.opened.warnings
@@ -111,7 +117,7 @@ impl Dataset {
         }
         let mut fingerprint = index::Fingerprint::default();
         self.rows().for_each(|row| {
-            fingerprint.add(self.key(row), self.place(row, 0).map(|it| it.1 as u32))
+            fingerprint.add(&self.key(row), self.place(row, 0).map(|it| it.1 as u32))
         });
         fingerprint.finish()
     }
@@ -137,7 +143,7 @@ impl Dataset {
     }
 
     /// The name of a row in its source.
-    pub fn key(&self, row: usize) -> &str {
+    pub fn key(&self, row: usize) -> Cow<'_, str> {
         self.index().key(row)
     }
 
@@ -171,7 +177,12 @@ impl Dataset {
     pub fn fields(&self) -> Vec<String> {
         let (meta, schema) = (self.meta(), self.schema());
         let columns = schema.fields().iter().map(|field| field.name().clone());
-        let others = meta.has_boxes.then(|| "target".into()).into_iter().chain(columns);
+        let computed: &[&str] = match meta.cut.and_then(|it| it.boundaries) {
+            Some(_) => &["positions", "documents"],
+            None if meta.has_boxes => &["target"],
+            None => &[],
+        };
+        let others = computed.iter().map(|&it| it.into()).chain(columns);
         meta.stored
             .iter()
             .cloned()
@@ -185,7 +196,7 @@ impl Dataset {
     }
 
     fn public_chunk(&self, number: usize) -> RecordBatch {
-        let (stored, first) = (&self.index().chunks[number].batch, (number * CHUNK_ROWS) as i64);
+        let (stored, first) = (&self.index().chunk(number), (number * CHUNK_ROWS) as i64);
         self.index()
             .public(stored, Int64Array::from_iter_values(first..first + stored.num_rows() as i64))
     }
@@ -193,7 +204,7 @@ impl Dataset {
     /// The index of the selected rows, in parts.
     pub fn table(&self) -> Vec<RecordBatch> {
         if self.selection.is_none() {
-            return (0..self.index().chunks.len())
+            return (0..self.index().chunk_count())
                 .map(|number| self.public_chunk(number))
                 .collect();
         }
@@ -230,7 +241,7 @@ impl Dataset {
         let invalid = |cause| Error::Invalid(format!("cannot filter by {condition:.200}: {cause}"));
         let filter = filter::Filter::parse(condition).map_err(invalid)?;
         let chunks =
-            (0..self.index().chunks.len()).map(|it| filter.evaluate(&self.public_chunk(it)));
+            (0..self.index().chunk_count()).map(|it| filter.evaluate(&self.public_chunk(it)));
         let kept = chunks.collect::<Result<Vec<_>, _>>().map_err(invalid)?;
         let rows = self.rows().filter(|row| kept[row / CHUNK_ROWS].value(row % CHUNK_ROWS));
         Ok(self.with_rows(rows.map(|row| row as u64).collect()))

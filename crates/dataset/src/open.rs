@@ -12,10 +12,10 @@ use crate::discover::discover;
 use crate::error::{Fault, Outcome};
 use crate::formats::{self, Build, embedded};
 use crate::index::{Index, IndexWriter};
-use crate::{Dataset, Error, Format, Opened};
+use crate::{Cut, Dataset, Error, Format, Opened};
 
 /// Cached indexes are only for the code that wrote them. Raise the number when their content changes.
-const INDEXER: (&str, u32) = (env!("CARGO_PKG_VERSION"), 2);
+const INDEXER: (&str, u32) = (env!("CARGO_PKG_VERSION"), 3);
 
 /// What to open.
 #[derive(Clone, Debug, Default)]
@@ -28,6 +28,8 @@ pub struct Request {
     pub annotations: Vec<OsString>,
     /// Fixes the labels.
     pub classes: Option<Vec<String>>,
+    /// For the format of tokens.
+    pub cut: Option<Cut>,
     /// Whether samples go through the node cache. By default remote ones do.
     pub cache: Option<bool>,
     /// Promises that samples are read in order, so that embedded ones need not fit the cache.
@@ -118,13 +120,14 @@ impl Opening<'_> {
         let names = |list: &[Location]| -> Vec<_> {
             list.iter().map(|it| KeyHasher::of(it.identity())).collect()
         };
-        let Request { format, classes, .. } = self.request;
+        let Request { format, classes, cut, .. } = self.request;
         let name = KeyHasher::of((
             INDEXER,
             names(&self.sources),
             names(&self.annotations),
             format,
             classes,
+            cut,
         ));
         let turn = self.cache.as_ref().and_then(|cache| cache.turn(name, self.stop));
         let note = turn.as_ref().and_then(|turn| Note::parse(&turn.note()));
@@ -145,6 +148,7 @@ impl Opening<'_> {
                 let mut build = Build {
                     found: &found,
                     classes: classes.as_deref(),
+                    cut: *cut,
                     stores: &self.stores,
                     cache,
                     is_slow: found.root.is_remote() || self.wants_cache == Some(true),

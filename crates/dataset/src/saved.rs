@@ -142,6 +142,9 @@ impl Dataset {
     /// Writes the selected rows, with the versions of their files, to `url`.
     pub fn save_index(&self, url: &std::ffi::OsStr, stop: &Stop) -> Result<(), Error> {
         let (index, target) = (self.index(), self.stores().locate(url)?);
+        if index.windows.is_some() {
+            return Err(unwritable("windows of tokens are computed; name their files instead"));
+        }
         let holds_source = || {
             (0..index.object_count())
                 .any(|it| index.location(it).is_ok_and(|it| it.below(&target.parent()).is_some()))

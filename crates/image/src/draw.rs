@@ -5,16 +5,20 @@ use forebay_order::Random;
 use crate::geometry::Step;
 use crate::pixels::Flips;
 use crate::transform::Span;
-use crate::{Objects, Padding, PaddingMode, Rect, ResizeTo, Size, Transform, TransformError};
+use crate::{
+    IouCrop, Object, Objects, Padding, PaddingMode, Rect, ResizeTo, Size, Transform, TransformError,
+};
 
 /// torchvision gives up on a random rectangle after this many tries.
 const ATTEMPTS: usize = 10;
+/// torchvision would search for ever if no overlap on offer can be had.
+const IOU_ROUNDS: usize = 100;
 
 /// Appends the steps of a geometric transform on an image of `size`.
 pub(crate) fn steps(
     transform: &Transform,
     size: Size,
-    objects: Option<&Objects>,
+    objects: Option<&mut Objects>,
     random: &mut Random,
     steps: &mut Vec<Step>,
 ) -> Result<(), TransformError> {
@@ -50,9 +54,46 @@ pub(crate) fn steps(
         }
         &Transform::RandomSizedBBoxSafeCrop { size: to, erosion, filter } => {
             steps.extend([
-                Step::Crop(safe_crop(size, objects, erosion, random)),
+                Step::Crop(safe_crop(size, objects.as_deref(), erosion, random)),
                 Step::Resize(to, filter),
             ]);
+        }
+        &Transform::FixedSizeCrop { size: to, mode } => {
+            let kept = Size { width: size.width.min(to.width), height: size.height.min(to.height) };
+            // One number places both axes.
+            let (share, (wide, high)) = (random.uniform(0.0, 1.0), shortfall(size, to));
+            let (left, top) =
+                (part(size.width - kept.width, share), part(size.height - kept.height, share));
+            let padding = Padding { sides: [0, 0, wide, high], mode };
+            steps.extend([Step::Crop(Rect::at(left, top, kept)), Step::Pad(padding)]);
+        }
+        Transform::RandomIoUCrop(limits) => {
+            if let Some(objects) = objects
+                && let Some(rect) = iou_crop(size, limits, objects.list(), random)
+            {
+                objects.retain(|object| object.is_centred_in(&rect));
+                steps.push(Step::Crop(rect));
+            }
+        }
+        &Transform::Pad(padding) => steps.push(Step::Pad(padding)),
+        Transform::ZoomOut { range, mode } => {
+            let (wide, high) =
+                shortfall(size, scaled(size, random.uniform(*range.start(), *range.end())));
+            let [left, top] = [wide, high].map(|it| part(it, random.uniform(0.0, 1.0)));
+            steps.push(Step::Pad(Padding {
+                sides: [left, top, wide - left, high - top],
+                mode: *mode,
+            }));
+        }
+        Transform::ScaleJitter { target, range, filter } => {
+            let fit = f64::min(
+                target.width as f64 / size.width as f64,
+                target.height as f64 / size.height as f64,
+            );
+            steps.push(Step::Resize(
+                scaled(size, fit * random.uniform(*range.start(), *range.end())),
+                *filter,
+            ));
         }
         &Transform::RandomHorizontalFlip { probability } => {
             steps.extend(random.chance(probability).then_some(Step::Flip(Flips::COLUMNS)));
@@ -61,6 +102,7 @@ pub(crate) fn steps(
             steps.extend(random.chance(probability).then_some(Step::Flip(Flips::ROWS)));
         }
         Transform::SanitizeBoundingBoxes(_)
+        | Transform::Effect(..)
         | Transform::ToDtype { .. }
         | Transform::Normalize { .. }
         | Transform::RandomErasing { .. } => {}
@@ -120,6 +162,40 @@ fn safe_crop(size: Size, objects: Option<&Objects>, erosion: f64, random: &mut R
     }
 }
 
+/// None leaves the image whole.
+fn iou_crop(size: Size, limits: &IouCrop, objects: &[Object], random: &mut Random) -> Option<Rect> {
+    let IouCrop { scale, ratio, overlaps, trials } = limits;
+    for _ in 0..IOU_ROUNDS {
+        let least =
+            Some(overlaps[random.below(overlaps.len() as u64) as usize]).filter(|&it| it < 1.0)?;
+        for _ in 0..*trials {
+            let [width, height] = [size.width, size.height]
+                .map(|it| part(it, random.uniform(*scale.start(), *scale.end())));
+            if width * height == 0 || !ratio.contains(&(width as f64 / height as f64)) {
+                continue;
+            }
+            let [left, top] = [size.width - width, size.height - height]
+                .map(|it| part(it, random.uniform(0.0, 1.0)));
+            let rect = Rect::at(left, top, Size { width, height });
+            if objects
+                .iter()
+                .any(|it| it.is_centred_in(&rect) && f64::from(it.overlap(&rect)) >= least)
+            {
+                return Some(rect);
+            }
+        }
+    }
+    None
+}
+
+fn part(len: usize, share: f64) -> usize {
+    (len as f64 * share) as usize
+}
+
+fn scaled(size: Size, factor: f64) -> Size {
+    Size { width: part(size.width, factor).max(1), height: part(size.height, factor).max(1) }
+}
+
 /// Two lengths with a random product and a random ratio.
 fn sides(size: Size, scale: &Span, ratio: &Span, random: &mut Random) -> (usize, usize) {
     let area = size.area() as f64 * random.uniform(*scale.start(), *scale.end());
@@ -140,6 +216,10 @@ fn shortfall(size: Size, wanted: Size) -> (usize, usize) {
 fn resized(size: Size, to: ResizeTo) -> Size {
     let (shorter, longer) = match to {
         ResizeTo::Exactly(exact) => return exact,
+        ResizeTo::Shortest(shorter, longer) => {
+            let most = longer.map_or(f64::MAX, |it| it as f64 / size.width.max(size.height) as f64);
+            return scaled(size, most.min(shorter as f64 / size.width.min(size.height) as f64));
+        }
         ResizeTo::Within { shorter, longer } => (shorter, longer),
     };
     let (mut short, mut long) = (size.width.min(size.height), size.width.max(size.height));

@@ -48,7 +48,10 @@ impl Rewriter {
         let size = image.size();
         let to = ResizeTo::Within { shorter: None, longer: Some(max_side) };
         let resize = Transform::Resize { to, filter: Filter::Bicubic { antialias: true } };
-        let pass = Pass::compile((size.width.max(size.height) > max_side).then_some(resize)).1;
+        let mut pass = Pass::default();
+        if size.width.max(size.height) > max_side {
+            pass.push(&resize);
+        }
         let rendering = pass.draw(size, Dtype::Uint8, false, None, &mut Random::new(0));
         let rendering = rendering.expect("shrinking suits any image");
         let format = rendering.format(true);

@@ -1,7 +1,7 @@
 //! Follows the objects in an image through its geometric steps.
 
 use crate::geometry::Step;
-use crate::{Filter, Size};
+use crate::{Filter, Rect, Size};
 
 /// An object that is still in view.
 #[derive(Clone, Copy, Debug)]
@@ -24,6 +24,22 @@ impl Object {
 
     fn sides(&self) -> (f32, f32) {
         (self.bounds[2] - self.bounds[0], self.bounds[3] - self.bounds[1])
+    }
+
+    pub(crate) fn is_centred_in(&self, rect: &Rect) -> bool {
+        [&rect.columns, &rect.rows].into_iter().enumerate().all(|(axis, range)| {
+            let centre = (self.bounds[axis] + self.bounds[axis + 2]) / 2.0;
+            (range.start as f32) < centre && centre < range.end as f32
+        })
+    }
+
+    /// The intersection of its box and `rect`, over their union.
+    pub(crate) fn overlap(&self, rect: &Rect) -> f32 {
+        let mut inside = *self;
+        inside.shift(-(rect.columns.start as f32), -(rect.rows.start as f32));
+        let area = self.sides().0 * self.sides().1;
+        let shared = area * inside.clamp(rect.size());
+        shared / (area + rect.size().area() as f32 - shared)
     }
 
     fn shift(&mut self, right: f32, down: f32) {
@@ -112,6 +128,10 @@ impl Objects {
         self.drop_empty();
         self.trail.push((step.clone(), from));
         self.size = to;
+    }
+
+    pub(crate) fn retain(&mut self, keeps: impl Fn(&Object) -> bool) {
+        self.list.retain(keeps);
     }
 
     fn drop_empty(&mut self) {

@@ -1,54 +1,78 @@
 //! Groups transforms into passes, and runs one on an image.
 
 use forebay_order::Random;
+use smallvec::SmallVec;
 
+use crate::effect::Canvas;
 use crate::geometry::{Geometry, leave_shrinking_to_decoder, size_after};
+use crate::pixels::Flips;
 use crate::store::store;
 use crate::values::Values;
-use crate::{Dtype, Format, Objects, Rect, Size, Transform, TransformError, View, draw};
+use crate::{
+    Amounts, Dtype, Effect, Format, Objects, Rect, Size, Transform, TransformError, View, draw,
+};
 
-/// Transforms that run in one go: geometry first, then values.
-#[derive(Clone, Debug, Default)]
-pub struct Pass {
-    geometry: Vec<Transform>,
-    values: Vec<Transform>,
+/// Transforms that run in one go: geometry first, then effects, then values.
+#[derive(Default)]
+pub struct Pass<'a> {
+    geometry: SmallVec<[&'a Transform; 4]>,
+    effects: Vec<(&'a Effect, &'a Amounts)>,
+    values: SmallVec<[&'a Transform; 4]>,
 }
 
-impl Pass {
-    /// Compiles a list into as few passes as give the same result, and at least one: the
-    /// earlier ones, and the last.
-    pub fn compile(transforms: impl IntoIterator<Item = Transform>) -> (Vec<Self>, Self) {
-        let (mut passes, mut pass) = (Vec::new(), Self::default());
-        for transform in transforms {
-            if !pass.can_take(&transform) {
-                passes.push(std::mem::take(&mut pass));
-            }
-            let list =
-                if changes_values(&transform) { &mut pass.values } else { &mut pass.geometry };
-            list.push(transform);
+impl<'a> Pass<'a> {
+    /// Adds a transform, unless the result would differ from that of a pass of its own.
+    pub fn push(&mut self, transform: &'a Transform) -> bool {
+        let can_take = self.can_take(transform);
+        match transform {
+            _ if !can_take => {}
+            Transform::Effect(effect, amounts) => self.effects.push((effect, amounts)),
+            _ if changes_values(transform) => self.values.push(transform),
+            _ => self.geometry.push(transform),
         }
-        (passes, pass)
+        can_take
     }
 
     fn can_take(&self, transform: &Transform) -> bool {
         use Transform::*;
         match (transform, &self.values[..]) {
-            (_, []) | (SanitizeBoundingBoxes(_), _) => true,
+            (SanitizeBoundingBoxes(_), _) | (Effect(..), []) => true,
             // Truncating to bytes cannot be folded into a map.
             (_, [_, .., ToDtype { dtype: Dtype::Uint8, .. }]) => false,
+            _ if changes_values(transform) => true,
             // A flip may go ahead of whatever treats all pixels alike.
             (RandomHorizontalFlip { .. } | RandomVerticalFlip { .. }, values) => {
                 !values.iter().any(|value| matches!(value, RandomErasing { .. }))
+                    && !self.effects.iter().any(|it| matches!(it.0, crate::Effect::Warp(..)))
             }
-            _ => changes_values(transform),
+            (_, values) => values.is_empty() && self.effects.is_empty(),
         }
     }
 
     /// Finds what keeps these passes, run in turn on a decoded image, from working on any image.
-    pub fn check<'a>(passes: impl Iterator<Item = &'a Self>) -> Result<(), TransformError> {
-        let transforms = passes.flat_map(|pass| &pass.values);
-        Values::draw(transforms, Size { width: 1, height: 1 }, Dtype::Uint8, &mut Random::new(0))
-            .map(drop)
+    pub fn check(passes: &[Self]) -> Result<(), TransformError> {
+        let (pixel, random) = (Size { width: 1, height: 1 }, &mut Random::new(0));
+        let mut dtype = Dtype::Uint8;
+        for pass in passes {
+            dtype = pass.draw_values(pixel, dtype, random)?.dtype;
+        }
+        // Only all of them together tell which scale the values are on.
+        let transforms = passes.iter().flat_map(|pass| pass.values.iter().copied());
+        Values::draw(transforms, pixel, Dtype::Uint8, random).map(drop)
+    }
+
+    fn draw_values(
+        &self,
+        size: Size,
+        dtype: Dtype,
+        random: &mut Random,
+    ) -> Result<Values, TransformError> {
+        if dtype != Dtype::Uint8 && !self.effects.is_empty() {
+            return Err(TransformError::Invalid(
+                "colour transforms, blurs and warps work on uint8; put them before ToDtype and Normalize".into(),
+            ));
+        }
+        Values::draw(self.values.iter().copied(), size, dtype, random)
     }
 
     /// The scales, the biases and the type that turn bytes into what these value transforms give.
@@ -73,9 +97,9 @@ impl Pass {
         random: &mut Random,
     ) -> Result<Rendering, TransformError> {
         let mut steps = Vec::new();
-        for transform in &self.geometry {
+        for &transform in &self.geometry {
             let (done, size) = (steps.len(), size_after(source, &steps));
-            draw::steps(transform, size, objects.as_deref(), random, &mut steps)?;
+            draw::steps(transform, size, objects.as_deref_mut(), random, &mut steps)?;
             if let Some(objects) = objects.as_deref_mut() {
                 steps[done..].iter().for_each(|step| objects.follow(step));
                 if let &Transform::SanitizeBoundingBoxes(least) = transform {
@@ -86,8 +110,10 @@ impl Pass {
         let (shrink, source) =
             if may_shrink { leave_shrinking_to_decoder(source, &mut steps) } else { (1, source) };
         let geometry = Geometry::new(source, &steps)?;
-        let values = Values::draw(self.values.iter(), geometry.output, dtype, random)?;
-        Ok(Rendering { geometry, values, shrink })
+        let effects = self.effects.iter().map(|(effect, amounts)| (**effect, amounts.draw(random)));
+        let effects = effects.collect();
+        let values = self.draw_values(geometry.output, dtype, random)?;
+        Ok(Rendering { geometry, effects, values, shrink })
     }
 }
 
@@ -101,11 +127,13 @@ fn changes_values(transform: &Transform) -> bool {
 pub struct RenderScratch {
     bytes: [Vec<u8>; 3],
     floats: [Vec<f32>; 3],
+    canvas: Canvas,
 }
 
 /// A pass with its random choices made for one image.
 pub struct Rendering {
     geometry: Geometry,
+    effects: Vec<(Effect, f64)>,
     values: Values,
     shrink: usize,
 }
@@ -135,7 +163,13 @@ impl Rendering {
         out: &mut [u8],
     ) {
         self.geometry.apply(region, &mut scratch.bytes, |image| {
-            store(image, self.geometry.flips, &self.values, format, out);
+            let (image, flips) = match &self.effects[..] {
+                [] => (image, self.geometry.flips),
+                effects => {
+                    (scratch.canvas.apply(image, self.geometry.flips, effects), Flips::default())
+                }
+            };
+            store(image, flips, &self.values, format, out);
         });
     }
 

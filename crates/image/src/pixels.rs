@@ -55,6 +55,21 @@ impl Rect {
         Size { width: self.columns.len(), height: self.rows.len() }
     }
 
+    /// The smallest rectangle around both.
+    pub fn union(&self, other: &Self) -> Self {
+        let both = |a: &Range<usize>, b: &Range<usize>| a.start.min(b.start)..a.end.max(b.end);
+        Self { columns: both(&self.columns, &other.columns), rows: both(&self.rows, &other.rows) }
+    }
+
+    /// Where it lies within `outer`.
+    pub fn within(&self, outer: &Self) -> Self {
+        Self::at(
+            self.columns.start - outer.columns.start,
+            self.rows.start - outer.rows.start,
+            self.size(),
+        )
+    }
+
     /// Where it lies once an image of `size` is flipped.
     pub(crate) fn mirrored(&self, size: Size, flips: Flips) -> Self {
         let left = if flips.columns { size.width - self.columns.end } else { self.columns.start };

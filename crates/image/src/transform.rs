@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use crate::{BoxLimits, Dtype, Size};
+use crate::{Amounts, BoxLimits, Dtype, Effect, Size};
 
 /// One step of a transform list. The front end checks that parameters are in range.
 #[derive(Clone, Debug)]
@@ -16,7 +16,13 @@ pub enum Transform {
     RandomCrop { size: Size, padding: Padding, pad_if_needed: bool },
     RandomResizedCrop { size: Size, scale: Span, ratio: Span, filter: Filter },
     RandomSizedBBoxSafeCrop { size: Size, erosion: f64, filter: Filter },
+    FixedSizeCrop { size: Size, mode: PaddingMode },
+    RandomIoUCrop(IouCrop),
+    Pad(Padding),
+    ZoomOut { range: Span, mode: PaddingMode },
+    ScaleJitter { target: Size, range: Span, filter: Filter },
     SanitizeBoundingBoxes(BoxLimits),
+    Effect(Effect, Amounts),
     RandomHorizontalFlip { probability: f64 },
     RandomVerticalFlip { probability: f64 },
     ToDtype { dtype: Dtype, scale: bool },
@@ -25,6 +31,19 @@ pub enum Transform {
 }
 
 pub(crate) type Span = RangeInclusive<f64>;
+
+/// The arguments of `RandomIoUCrop`.
+#[derive(Clone, Debug)]
+pub struct IouCrop {
+    /// Of each side.
+    pub scale: Span,
+    /// Width over height.
+    pub ratio: Span,
+    /// One of these is the least overlap with a box. From 1 on, the image stays whole.
+    pub overlaps: Vec<f64>,
+    /// Crops that are tried before another overlap is drawn.
+    pub trials: usize,
+}
 
 /// The size that `Resize` aims at.
 #[derive(Clone, Copy, Debug)]
@@ -38,6 +57,8 @@ pub enum ResizeTo {
         /// The length of the longer side.
         longer: Option<usize>,
     },
+    /// The same with the rounding of `RandomShortestSize`: the shorter side, and the most for the longer.
+    Shortest(usize, Option<usize>),
 }
 
 /// How pixels are interpolated.

@@ -1,24 +1,28 @@
 //! A batch in the making.
 //!
-//! Its format is unknown until a sample has been decoded. The first sample to finish sizes a slab
-//! for the whole batch, and all that match it are written in place. Only a batch with gaps or with
-//! mixed sizes is ever copied.
+//! The shape of an output is unknown until a sample has been decoded. The first sample to finish
+//! sizes a slab for the whole batch, and all that match it are written in place. Only a batch with
+//! gaps is ever copied, or one whose images turn out to differ from the batch before in whether they
+//! all have one size.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use forebay_image::Format;
 use forebay_order::Dealt;
 
 use crate::buffer::{Buffer, Pool};
+use crate::plan::Plan;
 use crate::slots::{Slab, Slot};
-use crate::{BadSample, Batch, Error, Foreign, Images, Job, Stack, Target};
+use crate::{BadSample, Batch, Error, Foreign, Item, Origin, Output, Shape, Stack, Target};
 
-/// Where one sample's result lies.
+/// One for each output.
+pub(crate) type Contents = smallvec::SmallVec<[Content; 1]>;
+
+/// Where one output of one sample lies.
 pub(crate) enum Content {
-    InSlab(Slot, Format),
+    InSlab(Slot, Shape),
     Alone(Stack),
     Foreign(Foreign),
-    NotWanted,
 }
 
 impl Content {
@@ -26,23 +30,23 @@ impl Content {
         match self {
             Self::InSlab(slot, _) => slot,
             Self::Alone(stack) => stack.bytes_mut(),
-            Self::Foreign(_) | Self::NotWanted => &mut [],
+            Self::Foreign(_) => &mut [],
         }
     }
 
-    fn format(&self) -> Option<Format> {
+    fn shape(&self) -> Option<Shape> {
         match self {
-            Self::InSlab(_, format) => Some(*format),
-            Self::Alone(stack) => Some(stack.format()),
-            Self::Foreign(_) | Self::NotWanted => None,
+            Self::InSlab(_, shape) => Some(*shape),
+            Self::Alone(stack) => Some(stack.shape()),
+            Self::Foreign(_) => None,
         }
     }
 }
 
 /// A sample that is ready.
 pub(crate) struct Loaded {
-    pub row: usize,
-    pub image: Content,
+    pub origin: Origin,
+    pub outputs: Contents,
     pub stored: Vec<Option<Vec<u8>>>,
     pub target: Option<Box<Target>>,
 }
@@ -56,19 +60,27 @@ pub(crate) struct Outcome {
     pub error: Option<Box<Error>>,
 }
 
+struct Room {
+    shape: Shape,
+    slab: Slab,
+    free_slots: Vec<Option<Slot>>,
+}
+
 #[derive(Default)]
 struct State {
-    slab: Option<(Format, Slab)>,
-    free_slots: Vec<Option<Slot>>,
+    /// For each output.
+    rooms: Vec<Option<Room>>,
     outcomes: Vec<Outcome>,
     filled: usize,
 }
 
 pub(crate) struct Assembly {
     pub len: usize,
-    /// The images that a slab is sized for, so that a short last batch can reuse a full one's.
+    /// The samples that a slab is sized for, so that a short last batch can reuse a full one's.
     capacity: usize,
     pool: Arc<Pool>,
+    /// Whether images are expected to differ in size, and so get no slab.
+    is_ragged: bool,
     /// Worked out by the first thread that needs them, outside the lock of the schedule.
     pub samples: OnceLock<Vec<Dealt>>,
     state: Mutex<State>,
@@ -76,25 +88,36 @@ pub(crate) struct Assembly {
 
 impl Assembly {
     pub fn new(len: usize, capacity: usize, pool: Arc<Pool>) -> Self {
-        Self { len, capacity, pool, samples: OnceLock::new(), state: Mutex::default() }
+        let is_ragged = pool.is_ragged.load(Relaxed);
+        Self { len, capacity, pool, is_ragged, samples: OnceLock::new(), state: Mutex::default() }
     }
 
-    /// Room for the image at `place`.
-    pub fn room(&self, place: usize, format: Format) -> Result<Content, Error> {
-        let mut state = self.state();
-        if state.slab.is_none() {
-            let buffer = self.pool.take(self.capacity.saturating_mul(format.bytes()))?;
-            let (slab, slots) = Slab::split(buffer, format.bytes());
-            state.slab = Some((format, slab));
-            state.free_slots = slots.into_iter().map(Some).collect();
+    /// Room for an output of the sample at `place`.
+    pub fn room(&self, output: usize, place: usize, shape: Shape) -> Result<Content, Error> {
+        if !self.is_ragged {
+            let rooms = &mut self.state().rooms;
+            rooms.resize_with(rooms.len().max(output + 1), || None);
+            let room = match &mut rooms[output] {
+                Some(room) => room,
+                empty => {
+                    let buffer = self.pool.take(self.capacity.saturating_mul(shape.bytes()))?;
+                    let (slab, slots) = Slab::split(buffer, shape.bytes());
+                    empty.insert(Room {
+                        shape,
+                        slab,
+                        free_slots: slots.into_iter().map(Some).collect(),
+                    })
+                }
+            };
+            if let Some(slot) = room.free_slots[place].take_if(|_| room.shape == shape) {
+                return Ok(Content::InSlab(slot, shape));
+            }
         }
-        let fits = state.slab.as_ref().is_some_and(|slab| slab.0 == format);
-        let slot = state.free_slots[place].take_if(|_| fits);
-        drop(state);
-        match slot {
-            Some(slot) => Ok(Content::InSlab(slot, format)),
-            None => Stack::single(format).map(Content::Alone),
-        }
+        self.alone(shape).map(Content::Alone)
+    }
+
+    fn alone(&self, shape: Shape) -> Result<Stack, Error> {
+        Ok(Stack::new(shape, 1, self.pool.take_about(shape.bytes())?))
     }
 
     /// Records the outcomes from `first_place` on. Whoever brings the last one gets the batch.
@@ -102,7 +125,7 @@ impl Assembly {
         &self,
         first_place: usize,
         outcomes: impl Iterator<Item = Outcome>,
-        job: &Job,
+        plan: &Plan,
     ) -> Option<Result<Batch, Error>> {
         let mut state = self.state();
         state.outcomes.resize_with(self.len, Outcome::default);
@@ -110,73 +133,68 @@ impl Assembly {
             state.outcomes[place] = outcome;
             state.filled += 1;
         }
-        (state.filled == self.len).then(|| self.finish(std::mem::take(&mut state), job))
+        (state.filled == self.len).then(|| self.finish(std::mem::take(&mut state), plan))
     }
 
-    fn finish(&self, state: State, job: &Job) -> Result<Batch, Error> {
-        drop(state.free_slots);
-        let (mut rows, mut contents) = (Vec::with_capacity(self.len), Vec::with_capacity(self.len));
-        let (mut skipped, mut targets) = (Vec::new(), Vec::new());
-        let mut stored = vec![Vec::new(); job.options.wanted.stored.len()];
+    fn finish(&self, state: State, plan: &Plan) -> Result<Batch, Error> {
+        let (job, wanted) = (&plan.job, &plan.job.options.wanted);
+        let mut batch = Batch { stored: vec![Vec::new(); wanted.stored.len()], ..Batch::default() };
+        let mut contents: Vec<_> =
+            (0..job.outputs()).map(|_| Vec::with_capacity(self.len)).collect();
+        batch.origins.reserve(self.len);
         for outcome in state.outcomes {
             if let Some(error) = outcome.error {
                 return Err(*error);
             }
-            skipped.extend(outcome.skipped.map(|bad| *bad));
+            batch.skipped.extend(outcome.skipped.map(|bad| *bad));
             if let Some(loaded) = outcome.loaded {
-                rows.push(loaded.row as i64);
-                contents.push(loaded.image);
-                targets.extend(loaded.target.map(|target| *target));
-                stored.iter_mut().zip(loaded.stored).for_each(|(all, bytes)| all.push(bytes));
+                batch.origins.push(loaded.origin);
+                batch.targets.extend(loaded.target.map(|target| *target));
+                contents.iter_mut().zip(loaded.outputs).for_each(|(all, it)| all.push(it));
+                batch.stored.iter_mut().zip(loaded.stored).for_each(|(all, it)| all.push(it));
             }
         }
-        let images = match (rows.is_empty() && job.options.wanted.images)
-            .then(|| job.likely_format())
-            .flatten()
-        {
-            Some(format) => Images::Stacked(Stack::new(format, 0, Buffer::new(0)?)),
-            None => self.gather(contents, state.slab)?,
-        };
-        let labelled = rows.iter().take_while(|_| job.options.wanted.labels);
-        let labels = labelled.filter_map(|&row| job.dataset.label(row as usize)).collect();
-        Ok(Batch { images, rows, labels, stored, targets, skipped })
+        let mut slabs = state.rooms.into_iter().map(|room| room.map(|it| it.slab));
+        for (number, contents) in contents.into_iter().enumerate() {
+            let slab = slabs.next().flatten();
+            batch.outputs.push(
+                match contents.is_empty().then(|| plan.likely_shape(number)).flatten() {
+                    Some(shape) => Output::Stacked(Stack::new(shape, 0, Buffer::new(0)?)),
+                    None => self.gather(contents, slab)?,
+                },
+            );
+        }
+        let is_ragged = batch.outputs.iter().any(|it| matches!(it, Output::Each(_)));
+        self.pool.is_ragged.store(is_ragged, Relaxed);
+        let labelled = batch.origins.iter().take_while(|_| wanted.labels);
+        batch.labels =
+            labelled.filter_map(|it| job.sources.datasets()[it.source].label(it.row)).collect();
+        Ok(batch)
     }
 
-    fn gather(
-        &self,
-        mut contents: Vec<Content>,
-        slab: Option<(Format, Slab)>,
-    ) -> Result<Images, Error> {
-        let count = contents.len();
-        let (Some(format), Some((_, slab))) = (contents.first().and_then(Content::format), slab)
-        else {
-            let foreign =
-                |content| if let Content::Foreign(it) = content { Some(it) } else { None };
-            return Ok(Images::Foreign(contents.into_iter().filter_map(foreign).collect()));
+    fn gather(&self, mut contents: Vec<Content>, slab: Option<Slab>) -> Result<Output, Error> {
+        let (count, first) = (contents.len(), contents.first().and_then(Content::shape));
+        let Some(shape) = first.filter(|_| contents.iter().all(|it| it.shape() == first)) else {
+            let item = |content| match content {
+                Content::InSlab(slot, shape) => self.alone(shape).map(|mut stack| {
+                    stack.bytes_mut().copy_from_slice(&slot);
+                    Item::Native(stack)
+                }),
+                Content::Alone(stack) => Ok(Item::Native(stack)),
+                Content::Foreign(it) => Ok(Item::Foreign(it)),
+            };
+            return contents.into_iter().map(item).collect::<Result<_, _>>().map(Output::Each);
         };
-        if count == self.len
-            && contents.iter().all(|content| matches!(content, Content::InSlab(..)))
-        {
+        if count == self.len && contents.iter().all(|it| matches!(it, Content::InSlab(..))) {
             drop(contents);
-            let buffer = slab.join().expect("every slot has been dropped");
-            return Ok(Images::Stacked(Stack::new(format, count, buffer)));
+            let buffer = slab.and_then(Slab::join).expect("every slot has been dropped");
+            return Ok(Output::Stacked(Stack::new(shape, count, buffer)));
         }
-        if contents.iter().all(|content| content.format() == Some(format)) {
-            let mut buffer = self.pool.take(self.capacity * format.bytes())?;
-            for (out, content) in buffer.chunks_exact_mut(format.bytes()).zip(&mut contents) {
-                out.copy_from_slice(content.bytes_mut());
-            }
-            return Ok(Images::Stacked(Stack::new(format, count, buffer)));
+        let mut buffer = self.pool.take(self.capacity * shape.bytes())?;
+        for (out, content) in buffer.chunks_exact_mut(shape.bytes()).zip(&mut contents) {
+            out.copy_from_slice(content.bytes_mut());
         }
-        let alone = |content| match content {
-            Content::InSlab(slot, format) => Some(Stack::single(format).map(|mut stack| {
-                stack.bytes_mut().copy_from_slice(&slot);
-                stack
-            })),
-            Content::Alone(stack) => Some(Ok(stack)),
-            Content::Foreign(_) | Content::NotWanted => None,
-        };
-        contents.into_iter().filter_map(alone).collect::<Result<_, _>>().map(Images::Mixed)
+        Ok(Output::Stacked(Stack::new(shape, count, buffer)))
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

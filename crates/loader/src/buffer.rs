@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use memmap2::{MmapMut, MmapOptions};
@@ -76,25 +77,36 @@ impl Drop for Buffer {
             std::mem::replace(&mut self.memory, Memory::Heap { bytes: Vec::new(), start: 0 });
         let mut idle = pool.idle();
         idle.buffers.push_back((self.len, memory));
-        let excess = idle.buffers.len().saturating_sub(idle.limit);
-        idle.buffers.drain(..excess);
+        idle.bytes += self.len;
+        while idle.bytes > idle.limit
+            && let Some((len, _)) = idle.buffers.pop_front()
+        {
+            idle.bytes -= len;
+        }
     }
 }
 
 #[derive(Default)]
 struct Idle {
     buffers: VecDeque<(usize, Memory)>,
+    bytes: usize,
     limit: usize,
 }
 
 pub(crate) struct Pool {
     process: u32,
     idle: Mutex<Idle>,
+    /// Whether the images of the latest batch differed in size.
+    pub is_ragged: AtomicBool,
 }
 
 impl Pool {
     pub fn new() -> Arc<Self> {
-        Arc::new(Self { process: std::process::id(), idle: Mutex::default() })
+        Arc::new(Self {
+            process: std::process::id(),
+            idle: Mutex::default(),
+            is_ragged: false.into(),
+        })
     }
 
     /// After a fork, a lock may be held by a thread that the child does not have.
@@ -102,7 +114,7 @@ impl Pool {
         self.process == std::process::id()
     }
 
-    /// Sets how many idle buffers are kept.
+    /// Sets how many bytes of idle buffers are kept.
     pub fn keep(&self, limit: usize) {
         self.idle().limit = limit;
     }
@@ -110,8 +122,9 @@ impl Pool {
     /// A buffer with any content. The last one returned comes first, as it may still be cached.
     pub fn take(self: &Arc<Self>, len: usize) -> Result<Buffer, Error> {
         let reused = {
-            let buffers = &mut self.idle().buffers;
-            buffers.iter().rposition(|idle| idle.0 == len).and_then(|at| buffers.remove(at))
+            let mut idle = self.idle();
+            let at = idle.buffers.iter().rposition(|idle| idle.0 == len);
+            at.and_then(|at| idle.buffers.remove(at)).inspect(|_| idle.bytes -= len)
         };
         let mut buffer = match reused {
             Some((len, memory)) => Buffer { memory, len, pool: Weak::new() },
@@ -119,6 +132,11 @@ impl Pool {
         };
         buffer.pool = Arc::downgrade(self);
         Ok(buffer)
+    }
+
+    /// The same with at least `len` bytes. Few sizes are used, so that images that differ share them.
+    pub fn take_about(self: &Arc<Self>, len: usize) -> Result<Buffer, Error> {
+        self.take(len.next_power_of_two())
     }
 
     fn idle(&self) -> MutexGuard<'_, Idle> {

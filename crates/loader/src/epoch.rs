@@ -43,13 +43,9 @@ impl Epoch {
         Ok(Self { plan, running, taken: 0, failed: 0 })
     }
 
-    /// The samples that all ranks together have had once the latest batch is handed out. After the
-    /// last step, those that the epoch leaves out count too.
+    /// The samples that all ranks together have had once the latest batch is handed out.
     pub fn handed_out(&self) -> u64 {
-        match self.taken < self.plan.deal.steps() {
-            true => self.plan.deal.positions(self.taken).start,
-            false => self.plan.job.dataset.len() as u64,
-        }
+        self.plan.job.course.handed_out(&self.plan.deal, self.taken)
     }
 
     /// Waits up to `patience` for the next batch. An error comes in its batch's turn, and ends the
@@ -79,8 +75,9 @@ impl Epoch {
         self.failed += batch.skipped.len();
         let positions = self.plan.slots;
         let (failed, tried) =
-            (self.failed, positions.min(self.taken * self.plan.job.options.batch_size.get()));
-        let (len, ranks) = (self.plan.job.dataset.len(), self.plan.job.options.split.ranks());
+            (self.failed, positions.min(self.taken * self.plan.job.course.batch_size.get()));
+        let (len, ranks) =
+            (self.plan.job.course.sampling.len as usize, self.plan.job.course.split.ranks());
         // Not what is left after a resume, of which one bad sample may be most.
         let share = (len / ranks).max(len.min(SMALLEST_SHARE));
         if let Some(last) = batch.skipped.last()
@@ -89,8 +86,8 @@ impl Epoch {
             return Err(Error::MostlyBad { failed, tried, last: last.clone() });
         }
         self.plan.job.counters.add(Stats {
-            samples: batch.rows.len() as u64,
-            batches: u64::from(!batch.rows.is_empty()),
+            samples: batch.origins.len() as u64,
+            batches: u64::from(!batch.origins.is_empty()),
             skipped: batch.skipped.len() as u64,
             ..Stats::default()
         });

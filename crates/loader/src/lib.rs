@@ -13,21 +13,24 @@ mod buffer;
 mod cache;
 mod epoch;
 mod error;
+mod mixing;
 mod pipeline;
 mod plan;
 mod schedule;
 mod slots;
+mod sources;
 mod stats;
 mod survey;
 mod target;
 mod task;
+mod tree;
 mod wanted;
 mod worker;
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-pub use batch::{Batch, Images, Stack};
+pub use batch::{Batch, Item, Output, Shape, Stack};
 use buffer::Pool;
 use cache::DecodedCache;
 pub use cache::{CacheMode, CacheReport};
@@ -35,29 +38,20 @@ pub use epoch::{Epoch, Next};
 pub use error::{BadSample, Error};
 use forebay_dataset::{Dataset, RawImage};
 use forebay_image::{DecodeError, Encoded, RawLayout, Size};
-use forebay_order::{Deal, Split};
+pub use forebay_order::Course;
 use forebay_store::Stop;
-use pipeline::Pipeline;
-pub use pipeline::{Callback, Foreign, Step};
+pub use pipeline::{BatchCallback, Callback, Called, Foreign, Pipeline, Step};
+pub use sources::{Origin, Sources};
 use stats::Counters;
 pub use stats::Stats;
 pub use survey::Survey;
 pub use target::{Target, check_annotated_size};
-pub use wanted::Wanted;
+pub use tree::Tree;
+pub use wanted::{TokenField, Wanted};
 
 /// How a loader runs.
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// Samples in a batch.
-    pub batch_size: NonZeroUsize,
-    /// Whether each epoch has its own random order.
-    pub shuffle: bool,
-    /// Fixes the orders and the augmentations.
-    pub seed: u64,
-    /// Whether a short last batch is left out.
-    pub drop_last: bool,
-    /// This rank, among those that share each epoch.
-    pub split: Split,
     /// By default, this process's share of the cores.
     pub threads: Option<NonZeroUsize>,
     /// Batches made ahead of the consumer. By default three, and more of small ones.
@@ -81,11 +75,6 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         Self {
-            batch_size: NonZeroUsize::MIN,
-            shuffle: false,
-            seed: 0,
-            drop_last: false,
-            split: Split::default(),
             threads: None,
             prefetch: None,
             skip_bad_samples: false,
@@ -101,52 +90,48 @@ impl Default for Options {
 
 /// What all epochs of a loader share. It holds no lock, so a forked child can go on using it.
 struct Job {
-    dataset: Dataset,
+    sources: Sources,
+    course: Course,
     options: Options,
     threads: usize,
     pipeline: Pipeline,
+    looks_at_boxes: bool,
     cache: DecodedCache,
     counters: Counters,
 }
 
 impl Job {
-    fn deal(&self, handed_out: u64) -> Deal {
-        let (len, options) = (self.dataset.len() as u64, &self.options);
-        Deal::new(
-            handed_out.min(len)..len,
-            options.batch_size.get(),
-            options.drop_last,
-            options.split.clone(),
-        )
+    /// The views of an image, or the fields made from tokens.
+    fn outputs(&self) -> usize {
+        let wanted = &self.options.wanted;
+        if wanted.needs_images() { self.pipeline.views.len() } else { wanted.tokens.len() }
     }
 }
 
-/// A dataset, a transform list and options, from which epochs are started.
+/// Datasets, their order, transforms and options, from which epochs are started.
 pub struct Loader {
     job: Arc<Job>,
     pool: Arc<Pool>,
 }
 
 impl Loader {
-    /// Compiles the steps and decides on the decoded cache, for which it reads a few files.
+    /// Checks the transforms and decides on the decoded cache, for which it reads a few files.
     pub fn new(
-        dataset: Dataset,
-        steps: Vec<Step>,
+        sources: Sources,
+        course: Course,
+        pipeline: Pipeline,
         options: Options,
         stop: &Stop,
     ) -> Result<Self, Error> {
-        let pipeline = Pipeline::compile(steps)?;
-        let cache = DecodedCache::plan(&dataset, &options, stop)?;
+        pipeline.check()?;
+        let cache = DecodedCache::plan(&sources, course.split.ranks(), &options, stop)?;
         let threads = options
             .threads
             .map_or_else(|| forebay_tiers::own_cores(options.local_ranks.get()), usize::from);
-        let job = Job { dataset, options, threads, pipeline, cache, counters: Counters::default() };
+        let (looks_at_boxes, counters) = (pipeline.looks_at_boxes(), Counters::default());
+        let job =
+            Job { sources, course, options, threads, pipeline, looks_at_boxes, cache, counters };
         Ok(Self { job: Arc::new(job), pool: Pool::new() })
-    }
-
-    /// The steps that are left of an epoch once all ranks together have had `handed_out` samples.
-    pub fn deal(&self, handed_out: u64) -> Deal {
-        self.job.deal(handed_out)
     }
 
     /// The threads that an epoch runs on.
@@ -159,10 +144,7 @@ impl Loader {
         if !self.pool.is_of_this_process() {
             std::mem::forget(std::mem::replace(&mut self.pool, Pool::new()));
         }
-        Epoch::start(
-            plan::Plan::new(self.job.clone(), number, self.deal(handed_out)),
-            self.pool.clone(),
-        )
+        Epoch::start(plan::Plan::new(self.job.clone(), number, handed_out), self.pool.clone())
     }
 
     /// Totals over all epochs so far.

@@ -8,10 +8,11 @@ use forebay_dataset::{Feed, Need};
 use forebay_order::{Deal, Dealt, EpochOrder, Home};
 use forebay_store::Stop;
 
-use crate::Job;
+use crate::{Job, Origin, Shape};
 
 pub(crate) struct Plan {
     pub job: Arc<Job>,
+    pub epoch: u64,
     pub order: EpochOrder,
     pub deal: Deal,
     pub batches: usize,
@@ -20,42 +21,56 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    pub fn new(job: Arc<Job>, epoch: u64, deal: Deal) -> Self {
-        let (options, batches) = (&job.options, deal.own_steps());
-        let order = EpochOrder::new(job.dataset.len() as u64, options.shuffle, options.seed, epoch);
+    pub fn new(job: Arc<Job>, epoch: u64, handed_out: u64) -> Self {
+        let (order, deal) = (job.course.order(epoch), job.course.deal(handed_out));
+        let batches = deal.own_steps();
         let slots = batches
             .checked_sub(1)
-            .map_or(0, |last| last * options.batch_size.get() + deal.own_len(last));
-        Self { job, order, deal, batches, slots }
+            .map_or(0, |last| last * job.course.batch_size.get() + deal.own_len(last));
+        Self { job, epoch, order, deal, batches, slots }
     }
 
     pub fn batch(&self, number: usize) -> Vec<Dealt> {
         self.deal.batch(&self.order, number)
     }
 
-    /// Reads from `first_slot` on: the image, if it is needed, then the stored fields.
-    pub fn feed(self: &Arc<Self>, first_slot: usize, stop: &Stop) -> Feed {
-        let (options, plan) = (&self.job.options, self.clone());
-        let image = options.wanted.needs_images().then_some(0);
-        let fields = image.into_iter().chain(options.wanted.stored.iter().copied()).collect();
-        let (batch_size, latest) = (options.batch_size.get(), Mutex::new((usize::MAX, Vec::new())));
+    /// What an output would be like, for a batch that has no samples.
+    pub fn likely_shape(&self, output: usize) -> Option<Shape> {
+        let Job { sources, pipeline, options, .. } = &*self.job;
+        match sources.datasets()[0].windows() {
+            Some(windows) => Some(Shape::Integers(windows.cut.window as usize)),
+            None => {
+                pipeline.likely_format(output, self.epoch, options.channels_last).map(Shape::Image)
+            }
+        }
+    }
+
+    /// Reads one source from `first_slot` on: the image or the tokens, if they are needed, then the
+    /// other stored fields.
+    pub fn feed(self: &Arc<Self>, source: usize, first_slot: usize, stop: &Stop) -> Feed {
+        let (Job { sources, course, options, .. }, plan) = (&*self.job, self.clone());
+        let (dataset, first) =
+            (&sources.datasets()[source], options.wanted.needs_first_field().then_some(0));
+        let number =
+            |(name, _): &(String, bool)| dataset.meta().stored.iter().position(|it| it == name);
+        let fields =
+            first.into_iter().chain(options.wanted.stored.iter().filter_map(number)).collect();
+        let (batch_size, latest) = (course.batch_size.get(), Mutex::new((usize::MAX, Vec::new())));
         let need = move |slot: usize, field| {
             let mut latest = latest.lock().unwrap_or_else(PoisonError::into_inner);
             if latest.0 != slot / batch_size {
                 *latest = (slot / batch_size, plan.batch(slot / batch_size));
             }
             let dealt = latest.1.get(slot % batch_size)?;
+            let origin = plan.job.sources.origin(dealt.sample);
             let is_decoded =
-                Some(field) == image && plan.job.cache.get(dealt.sample as usize).is_some();
-            (!is_decoded).then(|| plan.job.need(dealt))
+                Some(field) == first && plan.job.cache.get(dealt.sample as usize).is_some();
+            (origin.source == source && !is_decoded).then(|| need(origin, dealt))
         };
-        let keeps_all = options.split.is_one_node();
-        self.job.dataset.feed(fields, first_slot..self.slots, need, keeps_all, stop)
+        dataset.feed(fields, first_slot..self.slots, need, course.split.is_one_node(), stop)
     }
 }
 
-impl Job {
-    pub fn need(&self, dealt: &Dealt) -> Need {
-        Need { row: self.dataset.row(dealt.sample as usize), keep: dealt.home > Home::Away }
-    }
+pub(crate) fn need(origin: Origin, dealt: &Dealt) -> Need {
+    Need { row: origin.row, keep: dealt.home > Home::Away }
 }

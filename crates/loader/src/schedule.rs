@@ -16,7 +16,7 @@ use forebay_store::Stop;
 use crate::assembly::Assembly;
 use crate::buffer::Pool;
 use crate::plan::Plan;
-use crate::{Batch, Error, Images, Job};
+use crate::{Batch, Error, Item, Job, Output};
 
 const MIN_DEPTH: usize = 3;
 /// So that one slow sample does not idle the other threads.
@@ -47,6 +47,8 @@ struct State {
     pending: VecDeque<Pending>,
     depth: usize,
     largest_batch_bytes: usize,
+    /// The part of that which comes from the pool.
+    largest_buffers: usize,
     running_threads: usize,
     idle_threads: usize,
     consumer_waits: bool,
@@ -55,8 +57,8 @@ struct State {
 pub(crate) struct Schedule {
     pub plan: Arc<Plan>,
     pub pool: Arc<Pool>,
-    /// The image, if it is needed, then the stored fields.
-    pub feed: Feed,
+    /// One for each source.
+    pub feeds: Vec<Feed>,
     reads: Stop,
     state: Mutex<State>,
     stopped: AtomicBool,
@@ -66,28 +68,33 @@ pub(crate) struct Schedule {
 
 impl Schedule {
     pub fn new(plan: Arc<Plan>, pool: Arc<Pool>, first_batch: usize) -> Self {
-        let next_slot = plan.slots.min(first_batch * plan.job.options.batch_size.get());
+        let next_slot = plan.slots.min(first_batch * plan.job.course.batch_size.get());
         let state = Mutex::new(State { next_slot, next_batch: first_batch, ..State::default() });
         let (stopped, for_threads, for_consumer, reads) = Default::default();
-        let feed = plan.feed(next_slot, &reads);
-        let schedule = Self { plan, pool, feed, reads, state, stopped, for_threads, for_consumer };
+        let sources = 0..plan.job.sources.datasets().len();
+        let feeds = sources.map(|source| plan.feed(source, next_slot, &reads)).collect();
+        let schedule = Self { plan, pool, feeds, reads, state, stopped, for_threads, for_consumer };
         schedule.set_depth(&mut schedule.state());
         schedule
     }
 
     fn set_depth(&self, state: &mut State) {
-        let Job { options, threads, .. } = &*self.plan.job;
-        let for_threads = (threads * MIN_SAMPLES_PER_THREAD).div_ceil(options.batch_size.get());
+        let Job { course, options, threads, .. } = &*self.plan.job;
+        let for_threads = (threads * MIN_SAMPLES_PER_THREAD).div_ceil(course.batch_size.get());
         let for_small = SMALL_WINDOW_BYTES.checked_div(state.largest_batch_bytes).unwrap_or(0);
-        let for_small = for_small.min(SMALL_WINDOW_SAMPLES / options.batch_size);
+        let for_small = for_small.min(SMALL_WINDOW_SAMPLES / course.batch_size);
         state.depth =
             options.prefetch.map_or(MIN_DEPTH.max(for_threads).max(for_small), usize::from);
-        self.pool.keep(state.depth.saturating_add(HELD_BY_CONSUMER));
+        // Images of differing sizes take up to twice their bytes.
+        let batches = state.depth.saturating_add(HELD_BY_CONSUMER);
+        if state.largest_buffers > 0 {
+            self.pool.keep(batches.saturating_mul(state.largest_buffers).saturating_mul(2));
+        }
     }
 
     /// Waits for room in the window and claims up to `most` slots. None means the end.
     pub fn claim(&self, most: usize, parts: &mut Vec<Part>) -> Option<()> {
-        let (batch_size, slots) = (self.plan.job.options.batch_size.get(), self.plan.slots);
+        let (batch_size, slots) = (self.plan.job.course.batch_size.get(), self.plan.slots);
         let mut state = self.state();
         let room = loop {
             if self.is_stopped() || state.next_slot == slots {
@@ -131,9 +138,10 @@ impl Schedule {
         let mut state = self.state();
         let depth = state.depth;
         for (number, batch) in finished {
-            let bytes = batch.as_ref().map_or(0, memory_of);
-            if bytes > state.largest_batch_bytes {
-                state.largest_batch_bytes = bytes;
+            let (buffers, bytes) = batch.as_ref().map_or((0, 0), memory_of);
+            if bytes > state.largest_batch_bytes || buffers > state.largest_buffers {
+                state.largest_batch_bytes = bytes.max(state.largest_batch_bytes);
+                state.largest_buffers = buffers.max(state.largest_buffers);
                 self.set_depth(&mut state);
             }
             let at = number - state.next_batch;
@@ -209,15 +217,21 @@ impl Schedule {
     }
 }
 
-fn memory_of(batch: &Batch) -> usize {
+/// The bytes of its buffers, and of all that it holds.
+fn memory_of(batch: &Batch) -> (usize, usize) {
     let stored = batch.stored.iter().flatten().flatten();
     let masks = batch.targets.iter().filter_map(|target| target.masks.as_ref());
-    let others: usize = stored.chain(masks).map(Vec::len).sum();
-    others.saturating_add(match &batch.images {
-        Images::Stacked(stack) => stack.bytes().len(),
-        Images::Mixed(stacks) => stacks.iter().map(|stack| stack.bytes().len()).sum(),
-        Images::Foreign(objects) if objects.is_empty() => size_of_val(&batch.rows[..]),
-        // Unknown, so taken to be large.
-        Images::Foreign(_) => usize::MAX,
-    })
+    let others = stored.chain(masks).map(Vec::len).sum::<usize>() + size_of_val(&batch.origins[..]);
+    let (mut buffers, mut is_known) = (0, true);
+    for output in &batch.outputs {
+        match output {
+            Output::Stacked(stack) => buffers += stack.bytes().len(),
+            Output::Each(items) => items.iter().for_each(|item| match item {
+                Item::Native(stack) => buffers += stack.bytes().len(),
+                Item::Foreign(_) => is_known = false,
+            }),
+        }
+    }
+    // What a callback has made is taken to be large.
+    (buffers, if is_known { buffers + others } else { usize::MAX })
 }

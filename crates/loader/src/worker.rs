@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use forebay_order::{Dealt, Home};
 
-use crate::Error;
 use crate::assembly::{Assembly, Loaded, Outcome};
 use crate::schedule::Schedule;
 use crate::task::{Task, Workbench};
+use crate::{Error, Job};
 
 /// A run of slots should take about this long: enough to make locks and wake-ups negligible,
 /// yet short beside a training step.
@@ -20,26 +20,28 @@ const SUBSTITUTES: usize = 64;
 
 pub(crate) fn work(schedule: &Schedule) {
     let job = &schedule.plan.job;
-    let mut worker = Worker { schedule, workbench: Workbench::new(&job.dataset) };
+    let mut worker = Worker { schedule, workbench: Workbench::new(&job.sources) };
     let (mut parts, mut outcomes, mut finished) = (Vec::new(), Vec::new(), Vec::new());
     let mut run = 1;
     while schedule.claim(run, &mut parts).is_some() {
         let (start, mut done) = (Instant::now(), 0);
-        worker.workbench.stopwatch.lap();
+        worker.workbench.tools.stopwatch.lap();
         for part in parts.drain(..) {
             let samples = part.assembly.samples.get_or_init(|| schedule.plan.batch(part.batch));
             for place in part.places.clone() {
                 if schedule.is_stopped() {
                     return;
                 }
-                let slot = part.batch * job.options.batch_size.get() + place;
+                let slot = part.batch * job.course.batch_size.get() + place;
                 outcomes.push(worker.fill(samples[place], slot, &part.assembly, place));
                 done += 1;
             }
-            let batch = part.assembly.fill(part.places.start, outcomes.drain(..), job);
-            finished.extend(batch.map(|batch| (part.batch, batch)));
+            let batch = part.assembly.fill(part.places.start, outcomes.drain(..), &schedule.plan);
+            let tools = &mut worker.workbench.tools;
+            let complete = |batch| schedule.plan.complete(batch, samples[0].position, tools);
+            finished.extend(batch.map(|batch| (part.batch, batch.and_then(complete))));
         }
-        job.counters.add(std::mem::take(&mut worker.workbench.stats));
+        job.counters.add(std::mem::take(&mut worker.workbench.tools.stats));
         if !finished.is_empty() {
             schedule.publish(finished.drain(..));
         }
@@ -56,7 +58,7 @@ struct Worker<'a> {
 impl Worker<'_> {
     fn fill(&mut self, dealt: Dealt, slot: usize, assembly: &Assembly, place: usize) -> Outcome {
         let schedule = self.schedule;
-        let options = &schedule.plan.job.options;
+        let Job { course, options, .. } = &*schedule.plan.job;
         let mut load = |dealt, turn| self.load(dealt, turn, assembly, place);
         let failed = |error| Outcome { error: Some(Box::new(error)), ..Outcome::default() };
         let bad = match load(dealt, Some(slot)) {
@@ -64,11 +66,11 @@ impl Worker<'_> {
             Err(Error::Sample(bad)) if options.skip_bad_samples => Box::new(bad),
             Err(error) => return failed(error),
         };
-        if !options.shuffle {
+        if !course.shuffle {
             return Outcome { skipped: Some(bad), ..Outcome::default() };
         }
         let substitutes = schedule.plan.order.substitutes(dealt.position).take(SUBSTITUTES);
-        let home = if options.split.ranks() == 1 { Home::Rank } else { Home::Away };
+        let home = if course.split.ranks() == 1 { Home::Rank } else { Home::Away };
         for sample in substitutes.take_while(|_| !schedule.is_stopped()) {
             match load(Dealt { sample, home, ..dealt }, None) {
                 Ok(loaded) => {
@@ -89,10 +91,11 @@ impl Worker<'_> {
         assembly: &Assembly,
         place: usize,
     ) -> Result<Loaded, Error> {
-        let plan = &self.schedule.plan;
-        let (job, seed) = (&*plan.job, plan.order.sample_seed(dealt.position));
-        let room = &|format| assembly.room(place, format);
-        let task = Task { job, feed: &self.schedule.feed, dealt, turn, seed, room };
+        let (plan, origin) =
+            (&*self.schedule.plan, self.schedule.plan.job.sources.origin(dealt.sample));
+        let dataset = &plan.job.sources.datasets()[origin.source];
+        let feed = &self.schedule.feeds[origin.source];
+        let task = Task { plan, dataset, feed, dealt, origin, turn, assembly, place };
         // A codec that panics on a strange file must not leave the consumer waiting forever.
         catch_unwind(AssertUnwindSafe(|| task.load(&mut self.workbench)))
             .unwrap_or_else(|_| Err(task.bad("it made the decoder crash; please report this")))

@@ -132,14 +132,25 @@ impl Deal {
         let (positions, Split { rank: own, nodes, .. }) = (self.positions(step), &self.split);
         let at_home =
             |position| Dealt { position, sample: order.sample(position), home: Home::Rank };
+        let in_turn = positions.clone().skip(*own).step_by(nodes.len()).map(at_home);
+        let home_of = |dealt: Dealt| Random::new(dealt.sample).below(nodes.len() as u64) as usize;
         // Without a shuffle, a sample comes to the same rank in every epoch anyway.
-        if nodes.len() == 1 || order.shuffle.is_none() {
-            return positions.skip(*own).step_by(nodes.len()).map(at_home).collect();
+        if nodes.len() == 1 || !order.draws.is_shuffled {
+            return in_turn.collect();
+        }
+        // The copies of a sample are meant for different ranks.
+        if order.draws.sampling.repeats > 1 {
+            let placed = |dealt| match home_of(dealt) {
+                home if home == *own => dealt,
+                home if nodes[home] == nodes[*own] => Dealt { home: Home::Node, ..dealt },
+                _ => Dealt { home: Home::Away, ..dealt },
+            };
+            return in_turn.map(placed).collect();
         }
         let mut room: Vec<_> = (0..nodes.len()).map(|rank| self.share(&positions, rank)).collect();
         let (mut batch, mut spare) = (Vec::with_capacity(room[*own]), Vec::new());
         for dealt in positions.map(at_home) {
-            let home = Random::new(dealt.sample).below(nodes.len() as u64) as usize;
+            let home = home_of(dealt);
             match room[home].checked_sub(1) {
                 Some(left) => {
                     room[home] = left;

@@ -6,10 +6,16 @@
 mod deal;
 mod permutation;
 mod random;
+mod sampling;
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
 
 pub use deal::{Deal, Dealt, Home, Split};
 use permutation::Permutation;
 pub use random::Random;
+use sampling::Draws;
+pub use sampling::Sampling;
 
 /// What a stream is for. Each purpose gets an unrelated stream from the same seed.
 #[derive(Clone, Copy)]
@@ -18,32 +24,52 @@ enum Purpose {
     Augment = 2,
     Substitute = 3,
     Partition = 4,
+    Mix = 5,
+}
+
+impl Purpose {
+    fn key(self, seed: u64, epoch: u64) -> u64 {
+        derive(derive(seed, self as u64), epoch)
+    }
 }
 
 /// The order of one epoch.
 #[derive(Clone, Debug)]
 pub struct EpochOrder {
-    len: u64,
-    shuffle: Option<Permutation>,
+    draws: Draws,
+    grouped: Option<Arc<[u64]>>,
     augment_key: u64,
     substitute_key: u64,
 }
 
 impl EpochOrder {
-    /// Plans an epoch in constant time and memory.
+    /// Plans an epoch in which every sample comes once.
     pub fn new(len: u64, shuffle: bool, seed: u64, epoch: u64) -> Self {
-        let key = |purpose| derive(derive(seed, purpose as u64), epoch);
+        Self::sampled(Sampling::each(len), shuffle, seed, epoch, 1)
+    }
+
+    /// Takes constant time and memory, unless there are groups. Only they depend on `step_size`.
+    pub fn sampled(
+        sampling: Sampling,
+        shuffle: bool,
+        seed: u64,
+        epoch: u64,
+        step_size: u64,
+    ) -> Self {
+        let draws = Draws::new(sampling, shuffle, seed, epoch);
         Self {
-            len,
-            shuffle: shuffle.then(|| Permutation::new(len, key(Purpose::Shuffle))),
-            augment_key: key(Purpose::Augment),
-            substitute_key: key(Purpose::Substitute),
+            grouped: draws.grouped(step_size),
+            draws,
+            augment_key: Purpose::Augment.key(seed, epoch),
+            substitute_key: Purpose::Substitute.key(seed, epoch),
         }
     }
 
     /// The sample at `position`, which must be below the length.
     pub fn sample(&self, position: u64) -> u64 {
-        self.shuffle.as_ref().map_or(position, |shuffle| shuffle.get(position))
+        self.grouped
+            .as_ref()
+            .map_or_else(|| self.draws.sample(position), |it| it[position as usize])
     }
 
     /// The seed of every random choice made for `position`. It fits a signed 64-bit integer.
@@ -52,10 +78,57 @@ impl EpochOrder {
     }
 
     /// The samples to try, in turn, in place of a bad one at `position`.
-    pub fn substitutes(&self, position: u64) -> impl Iterator<Item = u64> + use<> {
-        let mut random = Random::new(derive(self.substitute_key, position));
-        let len = self.len;
-        std::iter::repeat_with(move || random.below(len))
+    pub fn substitutes(&self, position: u64) -> impl Iterator<Item = u64> {
+        let (mut random, sampling) =
+            (Random::new(derive(self.substitute_key, position)), &self.draws.sampling);
+        // One of this epoch's own draws keeps to the weights.
+        std::iter::repeat_with(move || match random.below(sampling.len) {
+            sample if sampling.is_plain() => sample,
+            position => self.sample(position),
+        })
+    }
+}
+
+/// All that decides which samples a rank gets in which step of which epoch.
+#[derive(Clone, Debug)]
+pub struct Course {
+    /// What an epoch is drawn from.
+    pub sampling: Sampling,
+    /// Whether each epoch has its own random order.
+    pub shuffle: bool,
+    /// Fixes the orders and the augmentations.
+    pub seed: u64,
+    /// Samples in a batch of one rank.
+    pub batch_size: NonZeroUsize,
+    /// Whether a short last step is left out.
+    pub drop_last: bool,
+    /// This rank, among those that share each epoch.
+    pub split: Split,
+}
+
+impl Course {
+    /// All samples in their own order, for one rank.
+    pub fn in_order(samples: u64, batch_size: NonZeroUsize) -> Self {
+        let (sampling, split) = (Sampling::each(samples), Split::default());
+        Self { sampling, shuffle: false, seed: 0, batch_size, drop_last: false, split }
+    }
+
+    /// The steps that are left of an epoch once all ranks together have had `handed_out` samples.
+    pub fn deal(&self, handed_out: u64) -> Deal {
+        let positions = handed_out.min(self.sampling.len)..self.sampling.len;
+        Deal::new(positions, self.batch_size.get(), self.drop_last, self.split.clone())
+    }
+
+    /// The order of an epoch.
+    pub fn order(&self, epoch: u64) -> EpochOrder {
+        let step_size = self.batch_size.get() as u64 * self.split.ranks() as u64;
+        EpochOrder::sampled(self.sampling.clone(), self.shuffle, self.seed, epoch, step_size)
+    }
+
+    /// The samples that all ranks together have had after `steps` of a deal. After the last step,
+    /// those that the epoch leaves out count too.
+    pub fn handed_out(&self, deal: &Deal, steps: usize) -> u64 {
+        if steps < deal.steps() { deal.positions(steps).start } else { self.sampling.len }
     }
 }
 

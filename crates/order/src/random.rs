@@ -39,6 +39,33 @@ impl Random {
         self.uniform(0.0, 1.0) < probability
     }
 
+    /// A value of the beta distribution with both parameters `alpha`.
+    pub fn beta(&mut self, alpha: f64) -> f64 {
+        let (one, other) = (self.log_gamma(alpha), self.log_gamma(alpha));
+        1.0 / (1.0 + libm::exp(other - one))
+    }
+
+    /// The logarithm of a gamma value, by Marsaglia and Tsang's method. A small `shape` would make
+    /// the value itself underflow.
+    fn log_gamma(&mut self, shape: f64) -> f64 {
+        let (boost, d) = (libm::log(1.0 - self.uniform(0.0, 1.0)) / shape, shape + 2.0 / 3.0);
+        let mut normals = Self::new(self.next_u64()).normals().map(f64::from);
+        let accepted = normals.find_map(|x| {
+            let root = 1.0 + x / (9.0 * d).sqrt();
+            let v = root * root * root;
+            let bound = x * x / 2.0 + d - d * v + d * libm::log(v);
+            (v > 0.0 && libm::log(self.uniform(0.0, 1.0)) < bound).then_some(d * v)
+        });
+        libm::log(accepted.expect("the normals never end")) + boost
+    }
+
+    /// Puts `items` in a random order.
+    pub fn shuffle<T>(&mut self, items: &mut [T]) {
+        for last in (1..items.len()).rev() {
+            items.swap(last, self.below(last as u64 + 1) as usize);
+        }
+    }
+
     /// An endless supply of standard normal values, by Marsaglia's polar method.
     pub fn normals(mut self) -> impl Iterator<Item = f32> {
         std::iter::repeat_with(move || {

@@ -51,7 +51,7 @@ impl<'a> Shard<'a> {
                 places[field] = Some((start as u64, (len - member.header) as u64))
             });
         }
-        self.places.push(self.converter.dataset.key(sample.row), 0, places);
+        self.places.push(&self.converter.dataset.key(sample.row), 0, places);
         self.rows.push(sample.row);
         self.shrunk.push(sample.shrunk);
     }

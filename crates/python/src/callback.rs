@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use forebay_image::{Dtype, Size};
-use forebay_loader::{Callback, Foreign, Stack};
+use forebay_loader::{Callback, Called, Foreign, Stack};
 use numpy::{Element, PyArray3, PyArrayMethods, PyUntypedArrayMethods};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
@@ -23,6 +23,12 @@ static CALLS_IN_PROGRESS: AtomicUsize = AtomicUsize::new(0);
 #[pyfunction]
 pub(crate) fn sample_seed() -> Option<u64> {
     SEED.get()
+}
+
+/// For threads of Python's own that load samples.
+#[pyfunction]
+pub(crate) fn set_sample_seed(seed: u64) {
+    SEED.set(Some(seed));
 }
 
 /// Runs at exit. A thread that is inside torch while the interpreter shuts down aborts the process.
@@ -43,50 +49,42 @@ pub(crate) fn forget_callbacks() {
     CALLS_IN_PROGRESS.store(0, SeqCst);
 }
 
+/// Runs Python code on one of the loader's threads.
+pub(crate) fn call<T>(
+    seed: Option<u64>,
+    work: impl FnOnce(Python) -> PyResult<T>,
+) -> Result<T, Foreign> {
+    CALLS_IN_PROGRESS.fetch_add(1, SeqCst);
+    SEED.set(seed);
+    let result = match IS_EXITING.load(SeqCst) {
+        true => Err(PyRuntimeError::new_err(
+            "cannot run a Python transform: the interpreter is exiting",
+        )),
+        false => Python::attach(work),
+    };
+    CALLS_IN_PROGRESS.fetch_sub(1, SeqCst);
+    result.map_err(|error| Box::new(error) as Foreign)
+}
+
 /// A `forebay._callables.PythonSteps`.
 pub(crate) struct PythonSteps(pub Py<PyAny>);
 
-impl PythonSteps {
-    fn call<T>(
-        &self,
-        method: &str,
-        image: Stack,
-        seed: u64,
-        convert: impl FnOnce(Bound<PyAny>) -> PyResult<T>,
-    ) -> Result<T, Foreign> {
-        CALLS_IN_PROGRESS.fetch_add(1, SeqCst);
-        SEED.set(Some(seed));
-        let result = if IS_EXITING.load(SeqCst) {
-            Err(PyRuntimeError::new_err(
-                "cannot run a Python transform: the interpreter is exiting",
-            ))
-        } else {
-            Python::attach(|py| {
-                convert(
-                    self.0.bind(py).call_method1(method, (arrays::to_array(py, image, false)?,))?,
-                )
-            })
-        };
-        CALLS_IN_PROGRESS.fetch_sub(1, SeqCst);
-        result.map_err(|error| Box::new(error) as Foreign)
-    }
-}
-
 impl Callback for PythonSteps {
-    fn map(&self, image: Stack, seed: u64) -> Result<(Stack, Dtype), Foreign> {
-        self.call("map", image, seed, |returned| {
-            let (planes, dtype): (Bound<PyAny>, String) = returned.extract()?;
-            let dtype = transform::dtype(&dtype)?;
-            let stack = match dtype {
-                Dtype::Uint8 => interleave::<u8>(&planes, dtype)?,
-                _ => interleave::<f32>(&planes, Dtype::Float32)?,
-            };
-            Ok((stack, dtype))
+    fn call(&self, image: Stack, seed: u64, is_last: bool) -> Result<Called, Foreign> {
+        call(Some(seed), |py| {
+            let returned = self
+                .0
+                .bind(py)
+                .call_method1("run", (arrays::to_array(py, image, false)?, is_last))?;
+            let (value, dtype): (Bound<PyAny>, Option<String>) = returned.extract()?;
+            Ok(match dtype.as_deref().map(transform::dtype).transpose()? {
+                None => Called::Done(Box::new(value.unbind())),
+                Some(Dtype::Uint8) => {
+                    Called::Image(interleave::<u8>(&value, Dtype::Uint8)?, Dtype::Uint8)
+                }
+                Some(dtype) => Called::Image(interleave::<f32>(&value, Dtype::Float32)?, dtype),
+            })
         })
-    }
-
-    fn finish(&self, image: Stack, seed: u64) -> Result<Foreign, Foreign> {
-        self.call("finish", image, seed, |returned| Ok(Box::new(returned.unbind()) as Foreign))
     }
 }
 

@@ -18,6 +18,7 @@ pub(crate) struct Dataset(pub forebay_dataset::Dataset);
 
 #[pymethods]
 impl Dataset {
+    /// `cut` is JSON, for the format of tokens.
     #[new]
     fn open(
         py: Python,
@@ -26,9 +27,15 @@ impl Dataset {
         annotations: Vec<OsString>,
         classes: Option<Vec<String>>,
         cache: Option<bool>,
+        cut: Option<&str>,
     ) -> PyResult<Self> {
+        let cut = cut
+            .map(serde_json::from_str)
+            .transpose()
+            .map_err(|it| PyValueError::new_err(it.to_string()))?;
         let format = format.map(str::parse).transpose().map_err(PyValueError::new_err)?;
-        let request = Request { sources, format, annotations, classes, cache, in_order: false };
+        let request =
+            Request { sources, format, annotations, classes, cut, cache, in_order: false };
         let dataset =
             interruptible(py, move |stop| forebay_dataset::Dataset::open(&request, stop))?;
         dataset.map(Self).map_err(errors::from_dataset)
@@ -77,6 +84,18 @@ impl Dataset {
     #[getter]
     fn array_type(&self) -> Option<(&str, &[u64])> {
         self.0.meta().array.as_ref().map(|array| (&*array.dtype, &*array.shape))
+    }
+
+    /// The fields whose bytes lie in files.
+    #[getter]
+    fn stored_fields(&self) -> &[String] {
+        &self.0.meta().stored
+    }
+
+    /// The tokens in a window.
+    #[getter]
+    fn window(&self) -> Option<u64> {
+        self.0.meta().cut.map(|it| it.window)
     }
 
     fn fingerprint(&self, py: Python) -> String {

@@ -3,11 +3,12 @@
 mod arrays;
 mod callback;
 mod checkpoint;
+mod course;
 mod dataset;
 mod errors;
 mod fields;
 mod loader;
-mod split;
+mod pipeline;
 mod tiers;
 mod transform;
 mod wait;
@@ -31,10 +32,11 @@ fn mark_phase(name: &str, begins: bool) {
 mod _native {
     #[pymodule_export]
     use super::{
-        callback::{forget_callbacks, sample_seed, stop_callbacks},
+        callback::{forget_callbacks, sample_seed, set_sample_seed, stop_callbacks},
         checkpoint::{
             Archive, Pickle, Run, Snapshot, StoredTensor, Writer, fail_at_exit, is_inside,
         },
+        course::{Course, Sampling, Steps},
         dataset::{Dataset, Table},
         errors::{
             CheckpointError, DamagedCheckpointError, DatasetError, ForebayError, GoneError,
@@ -42,9 +44,8 @@ mod _native {
         },
         loader::{Epoch, Loader},
         mark_phase, run_command,
-        split::Split,
-        tiers::{scratch_folder, write_beside_checkpoint},
-        transform::{Transform, affine},
+        tiers::{own_cores, scratch_folder, write_beside_checkpoint},
+        transform::{Mix, Transform, affine},
     };
 
     #[pymodule_export]

@@ -3,44 +3,53 @@
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use forebay_loader::{Batch, CacheMode, Next, Options, Step, Wanted};
+use forebay_loader::{
+    Batch, BatchCallback, CacheMode, Foreign, Next, Options, Pipeline, Sources, Wanted,
+};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::callback::PythonSteps;
+use crate::course::Course;
 use crate::dataset::Dataset;
-use crate::errors;
-use crate::fields::{Field, values};
-use crate::split::Split;
-use crate::transform::Transform;
+use crate::fields::{self, Field, values};
 use crate::wait::{SIGNAL_INTERVAL, interruptible};
+use crate::{callback, errors, pipeline};
 
 #[pyclass(module = "forebay._native")]
 pub(crate) struct Loader {
     loader: forebay_loader::Loader,
-    dataset: forebay_dataset::Dataset,
+    sources: Sources,
     fields: Vec<Field>,
     fetched_before: u64,
 }
 
+fn bytes_fetched(sources: &Sources) -> u64 {
+    // Selections of one dataset share its count.
+    let mut all: Vec<_> = sources.datasets().iter().map(|it| it.source()).collect();
+    all.sort_by_key(|&it| std::ptr::from_ref(it));
+    all.dedup_by_key(|it| std::ptr::from_ref(*it));
+    all.iter().map(|it| it.bytes_fetched()).sum()
+}
+
 #[pymethods]
 impl Loader {
+    /// `tokenizer` is the number of a field, and what is called with it.
     #[new]
     #[pyo3(signature = (
-        dataset, steps, fields, *, batch_size, shuffle, seed, drop_last, threads, prefetch,
+        datasets, course, fields, *, is_mix, views, mixing, tokenizer, threads, prefetch,
         skip_bad_samples, fast_decode, decoded_cache, apply_exif, channels_last, local_ranks,
-        masks, crowds, split,
+        masks, crowds,
     ))]
     #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
     fn new(
         py: Python,
-        dataset: &Dataset,
-        steps: Vec<Bound<PyAny>>,
+        datasets: Vec<PyRef<Dataset>>,
+        course: &Course,
         fields: Vec<String>,
-        batch_size: NonZeroUsize,
-        shuffle: bool,
-        seed: u64,
-        drop_last: bool,
+        is_mix: bool,
+        views: Vec<Bound<PyAny>>,
+        mixing: Option<(Bound<PyAny>, NonZeroUsize)>,
+        tokenizer: Option<(usize, Py<PyAny>)>,
         threads: Option<NonZeroUsize>,
         prefetch: Option<NonZeroUsize>,
         skip_bad_samples: bool,
@@ -51,16 +60,15 @@ impl Loader {
         local_ranks: NonZeroUsize,
         masks: bool,
         crowds: bool,
-        split: &Split,
     ) -> PyResult<Self> {
+        let sources = Sources::new(datasets.iter().map(|it| it.0.clone()).collect());
         let mut wanted = Wanted { masks, crowds, ..Wanted::default() };
-        let fields = fields.iter().map(|name| Field::new(name, &dataset.0, &mut wanted)).collect();
+        let field = |(number, name): (usize, &String)| {
+            let is_text = tokenizer.as_ref().is_some_and(|it| it.0 == number);
+            Field::new(name, sources.datasets(), is_mix, is_text, &mut wanted)
+        };
+        let fields: Vec<_> = fields.iter().enumerate().map(field).collect();
         let options = Options {
-            batch_size,
-            shuffle,
-            seed,
-            drop_last,
-            split: split.0.clone(),
             threads,
             prefetch,
             skip_bad_samples,
@@ -75,21 +83,30 @@ impl Loader {
             wanted,
             local_ranks,
         };
-        let step = |step: Bound<PyAny>| match step.cast::<Transform>() {
-            Ok(transform) => Step::Native(transform.get().0.clone()),
-            Err(_) => Step::Call(Box::new(PythonSteps(step.unbind()))),
+        let on_batch = |(number, tokenizer): (usize, Py<PyAny>)| -> BatchCallback {
+            let (field, sources) = (fields[number].clone(), sources.clone());
+            Box::new(move |batch| {
+                callback::call(None, |py| {
+                    let texts = field.value(py, sources.datasets(), batch)?;
+                    Ok(Box::new(tokenizer.call_method1(py, "run", (texts,))?) as Foreign)
+                })
+            })
         };
-        let (dataset, steps) = (dataset.0.clone(), steps.into_iter().map(step).collect());
-        let (its_dataset, fetched_before) = (dataset.clone(), dataset.source().bytes_fetched());
+        let pipeline = Pipeline {
+            views: views.iter().map(pipeline::view).collect::<PyResult<_>>()?,
+            mixing: match mixing {
+                Some((tree, classes)) => Some((pipeline::mixing(&tree)?, classes.get())),
+                None => None,
+            },
+            on_batch: tokenizer.map(on_batch),
+        };
+        let (its_sources, course, fetched_before) =
+            (sources.clone(), course.0.clone(), bytes_fetched(&sources));
         let loader = interruptible(py, move |stop| {
-            forebay_loader::Loader::new(its_dataset, steps, options, stop)
+            forebay_loader::Loader::new(its_sources, course, pipeline, options, stop)
         })?;
-        Ok(Self {
-            loader: loader.map_err(|error| errors::from_loader(py, error))?,
-            dataset,
-            fields,
-            fetched_before,
-        })
+        let loader = loader.map_err(|error| errors::from_loader(py, error))?;
+        Ok(Self { loader, sources, fields, fetched_before })
     }
 
     #[getter]
@@ -97,21 +114,17 @@ impl Loader {
         self.fields.iter().map(Field::kind).collect()
     }
 
-    /// For the rest of an epoch: this rank's steps, the most of any rank, and the samples that do
-    /// not go round.
-    fn steps(&self, handed_out: u64) -> (usize, usize, u64) {
-        let deal = self.loader.deal(handed_out);
-        (deal.own_steps(), deal.steps(), deal.left_out())
-    }
-
     fn start(&mut self, py: Python, epoch: u64, handed_out: u64) -> PyResult<Epoch> {
         let epoch =
             self.loader.start(epoch, handed_out).map_err(|error| errors::from_loader(py, error))?;
-        Ok(Epoch { epoch, dataset: self.dataset.clone(), fields: self.fields.clone() })
+        Ok(Epoch { epoch, sources: self.sources.clone(), fields: self.fields.clone() })
     }
 
     fn take_cache_failure(&self) -> Option<String> {
-        Some(self.dataset.source().cache()?.take_failure()?.to_string())
+        self.sources
+            .datasets()
+            .iter()
+            .find_map(|it| Some(it.source().cache()?.take_failure()?.to_string()))
     }
 
     fn stats<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
@@ -121,7 +134,7 @@ impl Loader {
             ("batches", stats.batches),
             ("skipped", stats.skipped),
             ("bytes_read", stats.bytes_read),
-            ("bytes_fetched", self.dataset.source().bytes_fetched() - self.fetched_before),
+            ("bytes_fetched", bytes_fetched(&self.sources) - self.fetched_before),
             ("threads", self.loader.threads() as u64),
             ("cache_hits", stats.cache_hits),
             ("cache_bytes", cache.bytes as u64),
@@ -142,14 +155,14 @@ impl Loader {
     }
 }
 
-/// A batch's values in the order of the fields, its length, the rows and messages of the samples
-/// that were skipped, and how far the epoch has come.
-type Delivery<'py> = (Vec<Bound<'py, PyAny>>, usize, Vec<(usize, String)>, u64);
+/// A batch's values in the order of the fields, what the tokenizer has returned, its length, the
+/// messages for the samples that were skipped, and how far the epoch has come.
+type Delivery<'py> = (Vec<Bound<'py, PyAny>>, Option<Bound<'py, PyAny>>, usize, Vec<String>, u64);
 
 #[pyclass(module = "forebay._native")]
 pub(crate) struct Epoch {
     epoch: forebay_loader::Epoch,
-    dataset: forebay_dataset::Dataset,
+    sources: Sources,
     fields: Vec<Field>,
 }
 
@@ -174,10 +187,12 @@ impl Epoch {
 }
 
 impl Epoch {
-    fn deliver<'py>(&self, py: Python<'py>, batch: Batch) -> PyResult<Delivery<'py>> {
-        let skipped = batch.skipped.iter().map(|bad| (bad.row, bad.to_string())).collect();
-        let len = batch.rows.len();
-        Ok((values(py, &self.fields, &self.dataset, batch)?, len, skipped, self.epoch.handed_out()))
+    fn deliver<'py>(&self, py: Python<'py>, mut batch: Batch) -> PyResult<Delivery<'py>> {
+        let skipped = batch.skipped.iter().map(ToString::to_string).collect();
+        let (called, len) =
+            (batch.called.take().map(|it| fields::object(py, it)), batch.origins.len());
+        let values = values(py, &self.fields, self.sources.datasets(), batch)?;
+        Ok((values, called, len, skipped, self.epoch.handed_out()))
     }
 }
 

@@ -1,10 +1,16 @@
-//! The few files that the Python package writes itself.
+//! What the Python package needs of the machine: its cores, and places for a few files.
 
 use std::path::PathBuf;
 
 use forebay_tiers::{Class, Config};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+
+/// One rank's share of the cores.
+#[pyfunction]
+pub fn own_cores(local_ranks: usize) -> usize {
+    forebay_tiers::own_cores(local_ranks)
+}
 
 /// The scratch tier, or the checkpoint tier if that cannot be used.
 #[pyfunction]

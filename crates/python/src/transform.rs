@@ -1,7 +1,8 @@
 //! Builds native transforms from checked arguments. Sizes are (height, width), as in torchvision.
 
 use forebay_image::{
-    self as image, BoxLimits, Dtype, Erasure, Filter, Padding, PaddingMode, ResizeTo, Size,
+    self as image, Amounts, BoxLimits, Dtype, Effect, Erasure, Filter, IouCrop, Padding,
+    PaddingMode, ResizeTo, Size, Warp,
 };
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -44,20 +45,7 @@ impl Transform {
         fill: [f32; 3],
         padding_mode: &str,
     ) -> PyResult<Self> {
-        let mode = match padding_mode {
-            "constant" => PaddingMode::Constant(fill),
-            "edge" => PaddingMode::Edge,
-            "reflect" => PaddingMode::Reflect,
-            "symmetric" => PaddingMode::Symmetric,
-            _ => {
-                return unknown(
-                    "padding_mode",
-                    "constant, edge, reflect or symmetric",
-                    padding_mode,
-                );
-            }
-        };
-        let padding = Padding { sides, mode };
+        let padding = Padding { sides, mode: border(padding_mode, fill)? };
         Ok(Self(image::Transform::RandomCrop { size: size(to), padding, pad_if_needed }))
     }
 
@@ -86,6 +74,94 @@ impl Transform {
     ) -> PyResult<Self> {
         let filter = filter(interpolation, antialias)?;
         Ok(Self(image::Transform::RandomSizedBBoxSafeCrop { size: size(to), erosion, filter }))
+    }
+
+    #[staticmethod]
+    fn shortest_size(
+        shorter: usize,
+        longer: Option<usize>,
+        interpolation: &str,
+        antialias: bool,
+    ) -> PyResult<Self> {
+        let (to, filter) = (ResizeTo::Shortest(shorter, longer), filter(interpolation, antialias)?);
+        Ok(Self(image::Transform::Resize { to, filter }))
+    }
+
+    #[staticmethod]
+    fn scale_jitter(
+        target: Pair<usize>,
+        range: Pair<f64>,
+        interpolation: &str,
+        antialias: bool,
+    ) -> PyResult<Self> {
+        let (target, filter) = (size(target), filter(interpolation, antialias)?);
+        Ok(Self(image::Transform::ScaleJitter { target, range: range.0..=range.1, filter }))
+    }
+
+    #[staticmethod]
+    fn fixed_size_crop(to: Pair<usize>, fill: [f32; 3], padding_mode: &str) -> PyResult<Self> {
+        Ok(Self(image::Transform::FixedSizeCrop {
+            size: size(to),
+            mode: border(padding_mode, fill)?,
+        }))
+    }
+
+    #[staticmethod]
+    fn pad(sides: [usize; 4], fill: [f32; 3], padding_mode: &str) -> PyResult<Self> {
+        Ok(Self(image::Transform::Pad(Padding { sides, mode: border(padding_mode, fill)? })))
+    }
+
+    #[staticmethod]
+    fn zoom_out(range: Pair<f64>, fill: [f32; 3]) -> Self {
+        Self(image::Transform::ZoomOut {
+            range: range.0..=range.1,
+            mode: PaddingMode::Constant(fill),
+        })
+    }
+
+    #[staticmethod]
+    fn iou_crop(scale: Pair<f64>, ratio: Pair<f64>, overlaps: Vec<f64>, trials: usize) -> Self {
+        let (scale, ratio) = (scale.0..=scale.1, ratio.0..=ratio.1);
+        Self(image::Transform::RandomIoUCrop(IouCrop { scale, ratio, overlaps, trials }))
+    }
+
+    /// `amounts` is a range as a tuple, or a list of values.
+    #[staticmethod]
+    #[pyo3(signature = (name, amounts, *, kernel=(1, 1), interpolation="nearest", fill=[0; 3]))]
+    fn effect(
+        name: &str,
+        amounts: Bound<PyAny>,
+        kernel: Pair<usize>,
+        interpolation: &str,
+        fill: [u8; 3],
+    ) -> PyResult<Self> {
+        let (filter, axis) = (filter(interpolation, false)?, usize::from(name.ends_with("_y")));
+        let warp = |warp| Effect::Warp(warp, filter, fill);
+        let effect = match name {
+            "brightness" => Effect::Brightness,
+            "contrast" => Effect::Contrast,
+            "saturation" => Effect::Saturation,
+            "sharpness" => Effect::Sharpness,
+            "hue" => Effect::Hue,
+            "solarize" => Effect::Solarize,
+            "brighten_dark" => Effect::BrightenDark,
+            "posterize" => Effect::Posterize,
+            "autocontrast" => Effect::AutoContrast,
+            "equalize" => Effect::Equalize,
+            "permute" => Effect::Permute,
+            "blur" => Effect::Blur(size(kernel)),
+            "rotate" => warp(Warp::Rotate),
+            "shear_x" | "shear_y" => warp(Warp::Shear(axis)),
+            "shift_x" | "shift_y" => warp(Warp::Shift(axis)),
+            "shift_share_x" | "shift_share_y" => warp(Warp::ShiftShare(axis, true)),
+            "slide_x" | "slide_y" => warp(Warp::ShiftShare(axis, false)),
+            _ => return unknown("the effect", "one of Forebay's", name),
+        };
+        let amounts = match amounts.extract::<Pair<f64>>() {
+            Ok((low, high)) => Amounts::Between(low, high),
+            Err(_) => Amounts::Among(amounts.extract()?),
+        };
+        Ok(Self(image::Transform::Effect(effect, amounts)))
     }
 
     #[staticmethod]
@@ -129,6 +205,17 @@ impl Transform {
     }
 }
 
+#[pyclass(frozen, module = "forebay._native")]
+pub(crate) struct Mix(pub image::Mix);
+
+#[pymethods]
+impl Mix {
+    #[new]
+    fn new(alpha: f64, cuts: bool) -> Self {
+        Self(if cuts { image::Mix::Cut(alpha) } else { image::Mix::Up(alpha) })
+    }
+}
+
 /// Each channel's scale and bias, and the type, with which bytes become what `steps` would give.
 #[pyfunction]
 pub(crate) fn affine(steps: Vec<PyRef<Transform>>) -> PyResult<([Pair<f32>; 3], String)> {
@@ -140,6 +227,16 @@ pub(crate) fn affine(steps: Vec<PyRef<Transform>>) -> PyResult<([Pair<f32>; 3], 
 
 fn size((height, width): Pair<usize>) -> Size {
     Size { width, height }
+}
+
+fn border(name: &str, fill: [f32; 3]) -> PyResult<PaddingMode> {
+    match name {
+        "constant" => Ok(PaddingMode::Constant(fill)),
+        "edge" => Ok(PaddingMode::Edge),
+        "reflect" => Ok(PaddingMode::Reflect),
+        "symmetric" => Ok(PaddingMode::Symmetric),
+        _ => unknown("padding_mode", "constant, edge, reflect or symmetric", name),
+    }
 }
 
 fn filter(name: &str, antialias: bool) -> PyResult<Filter> {

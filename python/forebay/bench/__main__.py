@@ -10,6 +10,7 @@ from pathlib import Path
 
 import forebay
 from forebay.bench import (
+    accuracy,
     agreement,
     checkpoints,
     lifetimes,
@@ -18,6 +19,7 @@ from forebay.bench import (
     memory,
     mounts,
     ranks,
+    recipes,
     scale,
     tracing,
 )
@@ -26,6 +28,8 @@ from forebay.bench.workloads import Data
 
 SUITES = {
     "loader": matrix,
+    "recipes": recipes,
+    "accuracy": accuracy,
     "index": listing,
     "memory": memory,
     "ranks": ranks,

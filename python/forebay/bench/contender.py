@@ -3,23 +3,34 @@
 import multiprocessing
 import time
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from typing import Self
 
-from forebay.bench.case import Batches, Case
-from forebay.bench.peers import OPENERS
+from forebay.bench.case import Batches
+
+Opener = Callable[[], Batches]
+Tally = Callable[[Batches], list[int]]
+"""Goes through an epoch, and returns a label for each sample."""
 
 
 class Contender:
-    def __init__(self, name: str, case: Case, labels: Counter[int]) -> None:
+    def __init__(
+        self,
+        name: str,
+        ranks: Sequence[Opener],
+        tally: Tally,
+        labels: Counter[int],
+        is_cold: bool = False,
+    ) -> None:
+        """A cold one opens its data anew for each epoch, within its time."""
         self._name = name
         self._labels = labels
         self._ranks = []
         context = multiprocessing.get_context("spawn")
-        for rank in range(case.ranks):
+        for opener in ranks:
             ours, theirs = context.Pipe()
-            process = context.Process(target=_serve, args=(name, replace(case, rank=rank), theirs))
+            process = context.Process(target=_serve, args=(opener, tally, is_cold, theirs))
             process.start()
             theirs.close()
             self._ranks.append((process, ours))
@@ -47,8 +58,8 @@ class Contender:
             process.kill()
 
 
-def _serve(name: str, case: Case, connection: Connection) -> None:
-    kept = None if case.is_cold else OPENERS[name](case)
+def _serve(opener: Opener, tally: Tally, is_cold: bool, connection: Connection) -> None:
+    kept = None if is_cold else opener()
     while True:
         try:
             epochs = connection.recv()
@@ -56,18 +67,8 @@ def _serve(name: str, case: Case, connection: Connection) -> None:
             getattr(kept, "close", lambda: None)()
             return
         start = time.perf_counter()
-        batches = OPENERS[name](case) if kept is None else kept
-        seen = [_epoch(batches, case.workload.side) for _ in range(epochs)]
+        batches = opener() if kept is None else kept
+        seen = [tally(batches) for _ in range(epochs)]
         seconds = time.perf_counter() - start
         del batches
         connection.send((seconds, list(map(Counter, seen))))
-
-
-def _epoch(batches: Batches, side: int) -> list[int]:
-    """The labels, or the image ids of targets."""
-    seen: list[int] = []
-    for images, labels in batches:  # noqa: B007
-        seen += [it["image_id"] for it in labels] if type(labels) is list else labels.tolist()
-    if images.shape != (len(labels), 3, side, side) or str(images.dtype) != "torch.float32":
-        raise ValueError(f"the last batch is {images.dtype} of shape {images.shape}")
-    return seen

@@ -115,7 +115,7 @@ def transformers(size: int, data: int) -> None:
     lines = (json.dumps({"text": it.tobytes().decode()}) + "\n" for it in letters)
     Path("texts.jsonl").write_text("".join(lines))
     texts = datasets.load_dataset("json", data_files="texts.jsonl", split="train")
-    texts = texts.map(lambda it: dict.fromkeys(["input_ids", "labels"], list(it["text"].encode())))
+    texts = texts.map(lambda it: {key: [*it["text"].encode()] for key in ("input_ids", "labels")})
     shape = {"vocab_size": 128, "n_positions": TOKENS, "bos_token_id": 0, "eos_token_id": 0}
     config = hf.GPT2Config(n_embd=128, n_head=4, n_layer=2 * size, **shape)
     hf.GPT2LMHeadModel(config).save_pretrained("huggingface/base")

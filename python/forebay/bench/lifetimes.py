@@ -43,7 +43,7 @@ def run_job(data: Data, name: str, size: int, amount: int, under: Sequence[str |
             "DS_ACCELERATOR": "cpu",
             "GLOO_SOCKET_IFNAME": "lo",
         }
-        job = [sys.executable, "-m", "forebay.bench.jobs", name, str(size), str(amount), photos]
+        job = [sys.executable, "-m", "forebay.bench.jobs", name, *map(str, (size, amount, photos))]
         done = subprocess.run(
             [*under, *job], cwd=home, env=os.environ | variables, capture_output=True, text=True
         )
@@ -51,9 +51,9 @@ def run_job(data: Data, name: str, size: int, amount: int, under: Sequence[str |
         raise OSError(f"the {name} job has failed:\n{done.stderr[-3000:]}")
 
 
-def _rows(data: Data, name: str, size: int, amount: int) -> dict[tuple[str, ...], dict[str, Any]]:
+def _rows(data: Data, name: str, size: int, amount: int) -> dict[Any, dict[str, Any]]:
     path = data.work_dir.absolute() / f"{name}-{size}-{amount}.json"
-    outputs = ["--json", path, "--html", path.with_suffix(".html")]
+    outputs = [f"--json={path}", f"--html={path.with_suffix('.html')}"]
     run_job(data, name, size, amount, [*TRACE, "--exact", "--phase=preparation", *outputs, "--"])
     trace = json.loads(path.read_text())
     rows = {(it["name"], it["class"], it["medium"]): it for it in trace["by_phase"]}

@@ -7,15 +7,15 @@ import statistics
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import forebay
-from forebay.bench.case import Case
+from forebay.bench.case import Batches, Case
 from forebay.bench.contender import Contender
 from forebay.bench.forms import Form, stored
 from forebay.bench.node import Node, node
-from forebay.bench.peers import PEERS, write_ffcv
+from forebay.bench.peers import OPENERS, PEERS, write_ffcv
 from forebay.bench.workloads import CIFAR10, COCO, PHOTOS, RANDOM, Data, Workload
 
 
@@ -76,7 +76,7 @@ def _run_row(
 ) -> dict[str, Any]:
     peers = {rival: rival.split("-")[0] for rival in row.rivals}
     wanted = [it for it in row.rivals if peers[it] in arguments.peers or peers[it] not in PEERS]
-    missing = [it for it in wanted if not all(map(_is_installed, PEERS.get(peers[it], ())))]
+    missing = [it for it in wanted if not all(map(is_installed, PEERS.get(peers[it], ())))]
     names = ["forebay", *(it for it in wanted if it not in missing)]
     cases = {name: _case(data, here, row, name, batch_size) for name in names}
     whole = forebay.Dataset(stored(data, row.workload, "files"))
@@ -84,7 +84,7 @@ def _run_row(
     fetched = {}
     with contextlib.ExitStack() as stack:
         contenders = {
-            name: stack.enter_context(Contender(name, it, _labels(whole, it)))
+            name: stack.enter_context(_contender(name, it, _labels(whole, it)))
             for name, it in cases.items()
         }
         for _ in range(1 + arguments.repeats):
@@ -131,12 +131,28 @@ def _case(data: Data, here: Node, row: Row, name: str, batch_size: int) -> Case:
     )
 
 
+def _contender(name: str, case: Case, labels: Counter[int]) -> Contender:
+    ranks = [functools.partial(OPENERS[name], replace(case, rank=it)) for it in range(case.ranks)]
+    tally = functools.partial(_epoch, side=case.workload.side)
+    return Contender(name, ranks, tally, labels, case.is_cold)
+
+
+def _epoch(batches: Batches, side: int) -> list[int]:
+    """The labels, or the image ids of targets."""
+    seen: list[int] = []
+    for images, labels in batches:  # noqa: B007
+        seen += [it["image_id"] for it in labels] if type(labels) is list else labels.tolist()
+    if images.shape != (len(labels), 3, side, side) or str(images.dtype) != "torch.float32":
+        raise ValueError(f"the last batch is {images.dtype} of shape {images.shape}")
+    return seen
+
+
 def _labels(whole: forebay.Dataset, case: Case) -> Counter[int]:
     index = (whole.filter(case.condition) if case.condition else whole).index
     return Counter(index["image_id" if case.workload.has_boxes else "label"].to_pylist())
 
 
-def _is_installed(module: str) -> bool:
+def is_installed(module: str) -> bool:
     try:
         return importlib.util.find_spec(module) is not None
     except ModuleNotFoundError:

@@ -30,8 +30,17 @@ def run(data: Data, arguments: Namespace) -> Iterator[dict[str, Any]]:
 
 def _plan() -> dict[str, float]:
     before, start = megabytes("VmRSS"), time.perf_counter()
-    split = _native.Split(RANKS - 1, [rank // RANKS_PER_NODE for rank in range(RANKS)], False)
-    split.first_and_last(SAMPLES, BATCH_SIZE)
+    sampling = _native.Sampling(
+        SAMPLES, len=SAMPLES, repeats=1, weights=None, parts=None, groups=None
+    )
+    nodes = [rank // RANKS_PER_NODE for rank in range(RANKS)]
+    order = {"shuffle": True, "drop_last": False, "uneven": False}
+    course = _native.Course(
+        sampling, seed=0, batch_size=BATCH_SIZE, rank=RANKS - 1, nodes=nodes, **order
+    )
+    steps = course.rest(0, 0)
+    for step in (0, len(steps) - 1):
+        steps.batch(step)
     return {
         "planning_seconds": time.perf_counter() - start,
         "megabytes": megabytes("VmHWM") - before,

@@ -26,21 +26,21 @@ def _transform(workload: Workload) -> Callable[[Any], Any]:
     return transform
 
 
-def _decode(file: bytes) -> Any:
+def decode(file: bytes) -> Any:
     import torch
     from torchvision import io
 
     return io.decode_image(torch.frombuffer(bytearray(file), dtype=torch.uint8), mode="RGB")
 
 
-def _loader(dataset: Any, case: Case, workers: int, **options: Any) -> Batches:
+def data_loader(dataset: Any, batch_size: int, workers: int, **options: Any) -> Batches:
     from torch.utils.data import DataLoader, IterableDataset
 
     warnings.filterwarnings("ignore", "This DataLoader will create")
     options["shuffle"] = not isinstance(dataset, IterableDataset)
     return DataLoader(
         dataset,
-        case.batch_size,
+        batch_size,
         num_workers=workers,
         persistent_workers=True,
         multiprocessing_context="fork",
@@ -58,7 +58,7 @@ def open_pytorch(case: Case) -> Batches:
         _transform(case.workload),
         loader=lambda path: io.decode_image(path, mode="RGB"),
     )
-    return _loader(dataset, case, cores())
+    return data_loader(dataset, case.batch_size, cores())
 
 
 def _open_coco(case: Case) -> Batches:
@@ -102,7 +102,7 @@ def _open_coco(case: Case) -> Batches:
         images, targets = zip(*map(load, image_ids), strict=True)
         return torch.stack(images), list(targets)
 
-    return _loader(list(coco.imgs), case, cores(), collate_fn=collate)
+    return data_loader(list(coco.imgs), case.batch_size, cores(), collate_fn=collate)
 
 
 def open_webdataset(case: Case) -> Batches:
@@ -116,9 +116,9 @@ def open_webdataset(case: Case) -> Batches:
     ]
     transform = _transform(case.workload)
     shards = webdataset.WebDataset(urls, shardshuffle=len(urls), empty_check=False).shuffle(200)
-    return _loader(
-        shards.map(lambda it: (transform(_decode(it["jpg"])), int(it["cls"]))),
-        case,
+    return data_loader(
+        shards.map(lambda it: (transform(decode(it["jpg"])), int(it["cls"]))),
+        case.batch_size,
         cores(),
     )
 
@@ -132,10 +132,10 @@ def open_s3torchconnector(case: Case) -> Batches:
         f"{case.source}/",
         region=os.environ["AWS_REGION"],
         endpoint=os.environ["AWS_ENDPOINT_URL"],
-        transform=lambda file: (transform(_decode(file.read())), int(file.key.split("/")[0])),
+        transform=lambda file: (transform(decode(file.read())), int(file.key.split("/")[0])),
         s3client_config=S3ClientConfig(force_path_style=True),
     )
-    return _loader(dataset, case, 8 * cores())
+    return data_loader(dataset, case.batch_size, 8 * cores())
 
 
 class RayEpochs:
@@ -153,7 +153,7 @@ class RayEpochs:
         transform = _transform(case.workload)
 
         def load(batch: dict[str, Any]) -> dict[str, Any]:
-            images = [transform(_decode(file)).numpy() for file in batch["bytes"]]
+            images = [transform(decode(file)).numpy() for file in batch["bytes"]]
             return {
                 "image": np.stack(images),
                 "label": np.array([int(Path(it).parent.name) for it in batch["path"]]),

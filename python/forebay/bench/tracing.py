@@ -28,7 +28,7 @@ import json, os, random, tempfile, time
 random.seed(0)
 lives = []
 for number in range(200):
-    file = open(str(number), "wb", 0) if number % 2 else tempfile.TemporaryFile(buffering=0, dir=".")
+    file = open(str(number), "wb") if number % 2 else tempfile.TemporaryFile(dir=".")
     born = time.monotonic()
     file.write(bytes(size := random.randrange(1, 100_000)))
     time.sleep(random.uniform(0, 0.1))

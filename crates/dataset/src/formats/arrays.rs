@@ -23,11 +23,11 @@ const CIFAR_CLASSES: [&str; 10] =
 const NPY_HEADER_BYTES: u64 = 1024;
 
 #[derive(Clone, Copy)]
-struct Records {
-    first: u64,
+pub(super) struct Records {
+    pub first: u64,
     stride: u64,
-    len: u64,
-    count: u64,
+    pub len: u64,
+    pub count: u64,
 }
 
 fn write_rows(
@@ -101,7 +101,7 @@ pub(super) fn build_cifar10(build: &mut Build) -> Outcome<Meta> {
     Ok(meta)
 }
 
-fn npy_header(file: &Object, stop: &Stop) -> Outcome<(ArrayType, Records)> {
+pub(super) fn npy_header(file: &Object, stop: &Stop) -> Outcome<(ArrayType, Records)> {
     let start = file.read(0..file.size.min(NPY_HEADER_BYTES), stop)?;
     let mut rest = &start[..];
     let header = NpyHeader::from_reader(&mut rest);

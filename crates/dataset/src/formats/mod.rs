@@ -5,10 +5,12 @@ pub(crate) mod coco;
 mod columns;
 pub(crate) mod embedded;
 mod folder;
+mod json_columns;
 pub(crate) mod labels;
 mod manifest;
 mod named;
 pub(crate) mod parquet_file;
+mod tokens;
 mod webdataset;
 
 use std::fs::File;
@@ -20,7 +22,7 @@ use parquet_file::ParquetFile;
 use crate::discover::Found;
 use crate::error::{Outcome, refuse};
 use crate::index::IndexWriter;
-use crate::{Format, Meta, saved};
+use crate::{Cut, Format, Meta, saved};
 
 /// Manifests and annotations are read whole. Objects365's, the largest in use, has 5 GB.
 const MAX_TEXT_BYTES: u64 = 16 << 30;
@@ -30,6 +32,7 @@ const THREADS: usize = 8;
 pub(crate) struct Build<'a> {
     pub found: &'a Found,
     pub classes: Option<&'a [String]>,
+    pub cut: Option<Cut>,
     pub stores: &'a Stores,
     pub cache: Option<&'a Cache>,
     pub is_slow: bool,
@@ -47,6 +50,7 @@ pub(crate) fn build(build: &mut Build) -> Outcome<Meta> {
         Format::Coco => coco::build(build),
         Format::WebDataset => webdataset::build(build),
         Format::Cifar10 => arrays::build_cifar10(build),
+        Format::Tokens => tokens::build(build),
         Format::Npy => arrays::build_npy(build),
         format @ (Format::Parquet | Format::Pack | Format::Index) => {
             let first =

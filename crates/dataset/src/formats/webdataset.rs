@@ -7,6 +7,7 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, Int64Array, LargeStringArray};
 use forebay_store::{CELL, Object};
 
+use super::json_columns::{self, Columns, Values};
 use super::labels::labels;
 use super::{Build, Scanner, count_and_example, image_doubt, image_rank};
 use crate::discover::{IMAGES, is_junk};
@@ -17,6 +18,7 @@ use crate::{Format, Meta};
 
 const MOST_FIELDS: usize = 256;
 const LONGEST_LABEL: u64 = 4096;
+const LONGEST_JSON: u64 = 1 << 20;
 const BLOCK: u64 = 512;
 /// tar pads an archive to its record size, which is 10 KiB unless it is told otherwise.
 const LONGEST_PADDING: u64 = 4 << 20;
@@ -35,6 +37,8 @@ struct Shard {
     fields: Vec<String>,
     samples: Vec<Sample>,
     links: Vec<String>,
+    columns: Columns,
+    bad_json: Vec<String>,
 }
 
 pub(super) fn build(build: &mut Build) -> Outcome<Meta> {
@@ -70,6 +74,14 @@ pub(super) fn build(build: &mut Build) -> Outcome<Meta> {
     } else {
         others.collect()
     });
+    let types = json_columns::common_types(shards.iter().map(|it| &it.columns));
+    let mut names = Vec::new();
+    for mut name in types.iter().map(|it| free_name(it.0)) {
+        while name == "label" || stored.contains(&name) || names.contains(&name) {
+            name.push('_');
+        }
+        names.push(name);
+    }
     let (mut rows, mut done) = (Rows::new(&stored), 0);
     for (file, shard) in files.iter().zip(&shards) {
         let object = build.add_file(file, 0);
@@ -82,12 +94,20 @@ pub(super) fn build(build: &mut Build) -> Outcome<Meta> {
         }
         let labels =
             labels.as_ref().map(|all| ("label".into(), all.slice(done, shard.samples.len())));
-        build.writer.add_rows(rows.finish(labels))?;
+        let mut columns = Vec::from_iter(labels);
+        for (name, (key, kind)) in names.iter().zip(&types) {
+            let column = json_columns::of_type(&shard.columns, key, kind, shard.samples.len())?;
+            columns.push((name.clone(), column));
+        }
+        build.writer.add_rows(rows.finish(columns))?;
         done += shard.samples.len();
     }
     let links = shards.iter().flat_map(|shard| &shard.links);
     let links =
         count_and_example("links are left out (make it with tar -h --hard-dereference)", links);
+    let bad_json = shards.iter().flat_map(|shard| &shard.bad_json);
+    let bad_json =
+        count_and_example("members are no JSON, or over 1 MiB, and so give no columns", bad_json);
     let torn = shards.iter().flat_map(|shard| {
         let mut seen = HashSet::new();
         shard.samples.iter().map(|sample| &sample.key).filter(move |&key| !seen.insert(key))
@@ -98,7 +118,10 @@ pub(super) fn build(build: &mut Build) -> Outcome<Meta> {
         classes: classes.unwrap_or_default(),
         natural: natural.collect(),
         stored,
-        warnings: [count_and_example(what, torn), links, doubt].into_iter().flatten().collect(),
+        warnings: [count_and_example(what, torn), links, bad_json, doubt]
+            .into_iter()
+            .flatten()
+            .collect(),
         ..Meta::default()
     })
 }
@@ -149,6 +172,7 @@ fn split(name: &str) -> Option<(&str, String)> {
 fn scan(file: &Object, scanner: &Scanner) -> Outcome<Shard> {
     let (mut shard, mut archive) = (Shard::default(), tar::Archive::new(scanner.open(file)?));
     let (mut end, mut pending, mut pending_bytes) = (0, Vec::new(), 0);
+    let mut values = Values::default();
     let flush = |pending: &mut Vec<(u64, Vec<u8>)>| {
         let pieces: Vec<_> = pending.iter().map(|(offset, bytes)| (*offset, &bytes[..])).collect();
         scanner
@@ -186,12 +210,17 @@ fn scan(file: &Object, scanner: &Scanner) -> Outcome<Shard> {
             continue;
         };
         let is_label = field == "cls" && size <= LONGEST_LABEL;
+        let is_json = field == "json" && size <= LONGEST_JSON;
+        shard.bad_json.extend((field == "json" && !is_json).then(|| name.clone()));
         let sample = shard.add(key, field, offset, size)?;
-        if is_label || scanner.cache.is_some() && size <= MAX_SAMPLE_BYTES {
+        if is_label || is_json || scanner.cache.is_some() && size <= MAX_SAMPLE_BYTES {
             let mut bytes = vec![0; size as usize];
             entry.read_exact(&mut bytes)?;
             if is_label {
                 sample.label = Some(String::from_utf8_lossy(&bytes).trim().into());
+            }
+            if is_json && !values.add(shard.samples.len() - 1, &bytes) {
+                shard.bad_json.push(name);
             }
             pending.push((offset, bytes));
             pending_bytes += (size + BLOCK) as usize;
@@ -202,6 +231,7 @@ fn scan(file: &Object, scanner: &Scanner) -> Outcome<Shard> {
         }
     }
     flush(&mut pending);
+    shard.columns = values.finish(shard.samples.len());
     // A whole archive ends in empty blocks. Without them, any number of samples may be lost.
     if file.size.saturating_sub(end) < BLOCK {
         refuse!("it is cut short, after {} samples", shard.samples.len());

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Cut;
+
 /// How a dataset is stored.
 #[derive(Clone, Copy, Debug, Default, Hash, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -27,11 +29,13 @@ pub enum Format {
     Pack,
     /// What `save_index` writes.
     Index,
+    /// Files of token ids.
+    Tokens,
 }
 
 impl Format {
     /// Each format and its name.
-    pub const ALL: [(Self, &str); 10] = [
+    pub const ALL: [(Self, &str); 11] = [
         (Self::Folder, "folder"),
         (Self::Csv, "csv"),
         (Self::Jsonl, "jsonl"),
@@ -42,6 +46,7 @@ impl Format {
         (Self::Npy, "npy"),
         (Self::Pack, "pack"),
         (Self::Index, "index"),
+        (Self::Tokens, "tokens"),
     ];
 
     /// What users call it.
@@ -101,6 +106,9 @@ pub struct Meta {
     pub raw_image: Option<RawImage>,
     /// Set if there is a field `array`.
     pub array: Option<ArrayType>,
+    /// Set if the rows are windows of tokens.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cut: Option<Cut>,
     /// Whether rows have boxes.
     pub has_boxes: bool,
     /// Whether the stored fields must first be unpacked from Parquet files.

@@ -7,8 +7,10 @@
 mod fingerprint;
 mod meta;
 mod read;
+mod windows;
 mod write;
 
+use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
@@ -22,6 +24,8 @@ use arrow_array::{
 pub(crate) use fingerprint::Fingerprint;
 use forebay_store::{CELL, Catalog, Key, Location, Object, Piece, Stores, Version};
 pub use meta::{ArrayType, Format, Meta, RawImage};
+pub use windows::{Boundaries, Cut, TokenType, Windows};
+pub(crate) use windows::{DOCUMENT_STARTS, TOKEN_COUNT};
 pub(crate) use write::IndexWriter;
 pub use write::Rows;
 
@@ -59,6 +63,7 @@ pub(crate) fn free_name(name: &str) -> String {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Chunk {
     pub batch: RecordBatch,
     keys: StringArray,
@@ -109,12 +114,17 @@ pub(crate) struct Index {
     /// Of all rows. It is stored, as working it out would make every key resident.
     pub fingerprint: u64,
     pub chunks: Vec<Chunk>,
+    /// If set, these are the rows, and the chunks only describe their files.
+    pub windows: Option<Windows>,
     pub objects: Objects,
     class_names: ArrayRef,
 }
 
 impl Index {
     pub fn len(&self) -> usize {
+        if let Some(windows) = &self.windows {
+            return windows.len();
+        }
         self.chunks.last().map_or(0, |last| (self.chunks.len() - 1) * CHUNK_ROWS + last.keys.len())
     }
 
@@ -122,9 +132,24 @@ impl Index {
         (&self.chunks[row / CHUNK_ROWS], row % CHUNK_ROWS)
     }
 
-    pub fn key(&self, row: usize) -> &str {
+    /// The stored columns of a chunk's worth of rows.
+    pub fn chunk(&self, number: usize) -> RecordBatch {
+        match &self.windows {
+            Some(windows) => windows.rows((number * CHUNK_ROWS..self.len()).take(CHUNK_ROWS)),
+            None => self.chunks[number].batch.clone(),
+        }
+    }
+
+    pub fn chunk_count(&self) -> usize {
+        self.len().div_ceil(CHUNK_ROWS)
+    }
+
+    pub fn key(&self, row: usize) -> Cow<'_, str> {
+        if let Some(windows) = &self.windows {
+            return windows.key(row).into();
+        }
         let (chunk, at) = self.chunk_of(row);
-        chunk.keys.value(at)
+        chunk.keys.value(at).into()
     }
 
     pub fn has_labels(&self) -> bool {
@@ -132,17 +157,23 @@ impl Index {
     }
 
     pub fn label(&self, row: usize) -> Option<i64> {
-        let (chunk, at) = self.chunk_of(row);
+        let (chunk, at) = self.has_labels().then(|| self.chunk_of(row))?;
         chunk.labels.as_ref().filter(|labels| labels.is_valid(at)).map(|labels| labels.value(at))
     }
 
     pub fn object_of(&self, row: usize) -> u32 {
+        if let Some(windows) = &self.windows {
+            return windows.piece(row).object;
+        }
         let (chunk, at) = self.chunk_of(row);
         chunk.objects.value(at)
     }
 
     /// None if the row lacks that stored field.
     pub fn piece(&self, row: usize, field: usize) -> Option<Piece> {
+        if let Some(windows) = &self.windows {
+            return Some(windows.piece(row));
+        }
         let (chunk, at) = self.chunk_of(row);
         let (object, (offsets, sizes)) = (chunk.objects.value(at), &chunk.places[field]);
         sizes.is_valid(at).then(|| Piece {
@@ -204,6 +235,9 @@ impl Index {
 
     /// The stored columns of these rows, of which there should be at most a chunk's worth.
     pub fn gather(&self, rows: &[usize], wanted: impl Fn(&str) -> bool) -> RecordBatch {
+        if let Some(windows) = &self.windows {
+            return windows.rows(rows.iter().copied());
+        }
         let mut used: Vec<_> = rows.iter().map(|row| row / CHUNK_ROWS).chain([0]).collect();
         used.sort_unstable();
         used.dedup();
@@ -233,6 +267,9 @@ impl Catalog for Index {
     }
 
     fn cell(&self) -> u64 {
+        if let Some(windows) = &self.windows {
+            return windows.cell().max(1);
+        }
         // The rows of an array lie back to back, however short they are.
         let first = self.meta.array.as_ref().and_then(|_| self.piece(0, 0));
         first.map_or(CELL, |piece| piece.len.clamp(1, CELL))

@@ -9,7 +9,7 @@ use arrow_buffer::Buffer;
 use arrow_ipc::reader::StreamDecoder;
 use forebay_store::{Blob, Key, Location, Stores};
 
-use super::{Chunk, Index, Meta, Objects};
+use super::{Chunk, Index, Meta, Objects, Windows};
 use crate::error::{Outcome, refuse};
 
 impl Index {
@@ -21,7 +21,9 @@ impl Index {
         let (rows_end, objects_end) = (rows_end as usize, objects_end as usize);
         let meta: Meta = serde_json::from_slice(&blob[objects_end..meta_end])?;
         let chunks = batches(blob.slice(..rows_end))?.into_iter();
-        let Some(chunks) = chunks.map(|batch| Chunk::new(batch, &meta.stored)).collect() else {
+        let Some(chunks) =
+            chunks.map(|batch| Chunk::new(batch, &meta.stored)).collect::<Option<Vec<_>>>()
+        else {
             refuse!("its index lacks a column that says where samples lie");
         };
         let objects = &batches(blob.slice(rows_end..objects_end))?[0];
@@ -33,7 +35,19 @@ impl Index {
             parts: objects["part"].as_primitive().clone(),
         };
         let class_names = Arc::new(StringArray::from_iter_values(&meta.classes));
-        Ok(Self { meta, root, stores, signature, fingerprint, chunks, objects, class_names })
+        let windows = meta.cut.and_then(|cut| Windows::new(cut, chunks[0].clone()));
+        let fingerprint = windows.as_ref().map_or(fingerprint, |it| it.fingerprint);
+        Ok(Self {
+            meta,
+            root,
+            stores,
+            signature,
+            fingerprint,
+            chunks,
+            windows,
+            objects,
+            class_names,
+        })
     }
 }
 

@@ -169,8 +169,7 @@ impl<'file> Encoded<'file> {
                 region.clone()
             }
         };
-        let left = region.columns.start - decoded.columns.start;
-        let inside = Rect::at(left, region.rows.start - decoded.rows.start, region.size());
+        let inside = region.within(&decoded);
         Ok(self.orientation.turn_upright(View::new(pixels, decoded.size()).crop(&inside), upright))
     }
 }

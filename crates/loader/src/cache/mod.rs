@@ -5,11 +5,10 @@ mod budget;
 
 use arena::Arena;
 use budget::{RankMemory, Reservation};
-use forebay_dataset::Dataset;
 use forebay_image::{Size, View};
 use forebay_store::Stop;
 
-use crate::{Error, Options, Survey};
+use crate::{Error, Options, Sources, Survey};
 
 /// Whether decoded pixels are kept.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,26 +42,32 @@ pub(crate) struct DecodedCache {
 }
 
 impl DecodedCache {
-    pub fn plan(dataset: &Dataset, options: &Options, stop: &Stop) -> Result<Self, Error> {
+    pub fn plan(
+        sources: &Sources,
+        ranks: usize,
+        options: &Options,
+        stop: &Stop,
+    ) -> Result<Self, Error> {
         let insists = options.decoded_cache == CacheMode::On;
         if insists && options.fast_decode {
             let cause = "decoded_cache=True keeps exact pixels, so it rules out decode=\"fast\"";
             return Err(Error::Invalid(cause.into()));
         }
-        let is_useful =
-            options.wanted.needs_images() && !options.fast_decode && !dataset.is_empty();
+        let is_useful = options.wanted.needs_images() && !options.fast_decode && sources.len() > 0;
         if options.decoded_cache == CacheMode::Off || !is_useful {
             return Ok(Self::default());
         }
         // Each rank keeps only the samples that are at home with it.
-        let own = Survey::of(dataset, stop)?.decoded_bytes() / options.split.ranks();
-        let needed = own.saturating_add(Arena::overhead(dataset.len(), options.split.ranks()));
+        let mut needed = Arena::overhead(sources.len(), ranks);
+        for dataset in sources.datasets() {
+            needed = needed.saturating_add(Survey::of(dataset, stop)?.decoded_bytes() / ranks);
+        }
         let memory = RankMemory::measure(options.local_ranks.get());
         let allowed = if insists { memory.utmost_share() } else { memory.automatic_share() };
         if needed <= allowed {
             // The estimate may be low. Whatever does not fit is decoded each time.
             let bytes = allowed.min(needed + needed / 2);
-            let arena = Some((Arena::new(dataset.len(), bytes)?, Reservation::new(bytes)));
+            let arena = Some((Arena::new(sources.len(), bytes)?, Reservation::new(bytes)));
             Ok(Self { arena, needed, allowed })
         } else if insists {
             let cause = format!("this rank can spare {allowed}; pass decoded_cache=\"auto\"");

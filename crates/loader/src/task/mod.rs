@@ -1,234 +1,114 @@
-//! Takes one sample from its file, through the transform list, to its place in a batch.
+//! Takes one sample from its file to its places in a batch.
+
+mod image;
+mod tokens;
 
 use forebay_dataset::{Dataset, Feed, ReadError, SampleReader};
-use forebay_image::{DecodeScratch, Dtype, Format, RenderScratch, Rendering, TransformError, View};
-use forebay_order::{Dealt, Home, Random, derive};
+use forebay_image::{DecodeScratch, RenderScratch};
+use forebay_order::Dealt;
 
-use crate::assembly::{Content, Loaded};
+use crate::assembly::{Assembly, Contents, Loaded};
+use crate::plan::Plan;
 use crate::stats::{Stats, Stopwatch};
-use crate::target::Tracked;
-use crate::{BadSample, Error, Job, Stack, open_image};
+use crate::{BadSample, Error, Origin, Sources};
 
 /// One thread's memory and counts.
 pub(crate) struct Workbench {
-    reader: SampleReader,
+    /// One for each source.
+    readers: Vec<SampleReader>,
     decode: DecodeScratch,
+    ids: Vec<i64>,
+    pub tools: Tools,
+}
+
+/// The part of it that is used while a decoded image is borrowed.
+pub(crate) struct Tools {
     render: RenderScratch,
     pub stats: Stats,
     pub stopwatch: Stopwatch,
 }
 
 impl Workbench {
-    pub fn new(dataset: &Dataset) -> Self {
-        let (decode, render, stats) = Default::default();
-        Self { reader: dataset.reader(), decode, render, stats, stopwatch: Stopwatch::start() }
+    pub fn new(sources: &Sources) -> Self {
+        let (decode, ids, render, stats) = Default::default();
+        let readers = sources.datasets().iter().map(Dataset::reader).collect();
+        Self { readers, decode, ids, tools: Tools { render, stats, stopwatch: Stopwatch::start() } }
     }
 }
 
 /// One attempt to fill a position.
 pub(crate) struct Task<'a> {
-    pub job: &'a Job,
+    pub plan: &'a Plan,
+    pub dataset: &'a Dataset,
     pub feed: &'a Feed,
     pub dealt: Dealt,
+    pub origin: Origin,
     /// Its slot, unless it is a substitute.
     pub turn: Option<usize>,
-    pub seed: u64,
-    /// Gives the place of the final image.
-    pub room: &'a dyn Fn(Format) -> Result<Content, Error>,
+    pub assembly: &'a Assembly,
+    pub place: usize,
 }
 
-impl<'a> Task<'a> {
+impl Task<'_> {
     pub fn load(&self, workbench: &mut Workbench) -> Result<Loaded, Error> {
-        let (row, wanted, mut tracked) = (self.row(), &self.job.options.wanted, None);
-        if wanted.labels && self.job.dataset.label(row).is_none() {
+        let (wanted, mut tracked) = (&self.plan.job.options.wanted, None);
+        if wanted.labels && self.dataset.label(self.origin.row).is_none() {
             return Err(self.bad("it has no label"));
         }
-        let image = if wanted.needs_images() {
-            self.image(&mut tracked, workbench)?
-        } else {
-            Content::NotWanted
+        let outputs = match &wanted.tokens[..] {
+            _ if wanted.needs_images() => self.images(&mut tracked, workbench)?,
+            [] => Contents::new(),
+            fields => self.tokens(fields, workbench)?,
         };
-        let mut target = None;
+        let (Workbench { readers, tools, .. }, mut target) = (workbench, None);
         if let Some(tracked) = tracked.filter(|_| wanted.targets) {
             target = Some(Box::new(tracked.finish(wanted).map_err(|cause| self.bad(cause))?));
-            workbench.stats.transform_time += workbench.stopwatch.lap();
+            tools.stats.transform_time += tools.stopwatch.lap();
         }
         let mut stored = Vec::new();
-        for nth in (usize::from(wanted.needs_images())..).take(wanted.stored.len()) {
-            let bytes = self
-                .feed
-                .read(&mut workbench.reader, self.turn, self.job.need(&self.dealt), nth)
-                .map_err(|it| self.unreadable(it))?;
-            workbench.stats.bytes_read += bytes.map_or(0, <[u8]>::len) as u64;
-            stored.push(bytes.map(Vec::from));
-            workbench.stats.storage_time += workbench.stopwatch.lap();
-        }
-        Ok(Loaded { row, image, stored, target })
-    }
-
-    fn image(
-        &self,
-        tracked: &mut Option<Tracked<'a>>,
-        workbench: &mut Workbench,
-    ) -> Result<Content, Error> {
-        let stages = &self.job.pipeline.stages;
-        // Callbacks get the seed itself, so their generators share nothing with this one.
-        let mut random = Random::new(derive(self.seed, 0));
-        let (mut content, mut dtype) = self.first_pass(tracked, &mut random, workbench)?;
-        for (number, stage) in stages.iter().enumerate() {
-            workbench.stats.transform_time += workbench.stopwatch.lap();
-            let is_last = number + 1 == stages.len();
-            let mut image = match content {
-                Content::Alone(image) if !is_last || stage.callback.is_some() => image,
-                _ => break,
-            };
-            if let Some(callback) = &stage.callback {
-                let failed = |raised| Error::Callback {
-                    path: self.job.dataset.whereabouts(self.row()),
-                    raised,
-                };
-                if is_last {
-                    let result = callback.finish(image, self.seed);
-                    workbench.stats.callback_time += workbench.stopwatch.lap();
-                    return result.map(Content::Foreign).map_err(failed);
-                }
-                (image, dtype) = callback.map(image, self.seed).map_err(failed)?;
-                workbench.stats.callback_time += workbench.stopwatch.lap();
+        for (nth, (name, is_text)) in
+            (usize::from(wanted.needs_first_field())..).zip(&wanted.stored)
+        {
+            let bytes = self.read(readers, nth, tools)?;
+            match bytes.filter(|_| *is_text).map(str::from_utf8) {
+                None if *is_text => return Err(self.bad(format!("it has no {name}"))),
+                Some(Err(_)) => return Err(self.bad(format!("its {name} is not UTF-8"))),
+                _ => stored.push(bytes.map(Vec::from)),
             }
-            (content, dtype) =
-                self.later_pass(number + 1, &image, dtype, tracked, &mut random, workbench)?;
         }
-        Ok(content)
+        Ok(Loaded { origin: self.origin, outputs, stored, target })
     }
 
-    fn first_pass(
+    /// The nth of the feed's fields, unless the sample lacks it.
+    fn read<'r>(
         &self,
-        tracked: &mut Option<Tracked<'a>>,
-        random: &mut Random,
-        workbench: &mut Workbench,
-    ) -> Result<(Content, Dtype), Error> {
-        let Workbench { reader, decode, render, stats, stopwatch } = workbench;
-        let Job { dataset, options, cache, pipeline, .. } = self.job;
-        let mut draw = |size, may_shrink| {
-            if dataset.meta().has_boxes && (options.wanted.targets || pipeline.looks_at_boxes) {
-                let objects = Tracked::new(dataset.annotations(self.row()), size, &options.wanted);
-                *tracked = Some(objects.map_err(|cause| self.bad(cause))?);
-            }
-            let objects = tracked.as_mut().map(|it| &mut it.objects);
-            let rendering =
-                pipeline.stages[0].pass.draw(size, Dtype::Uint8, may_shrink, objects, random);
-            rendering.map_err(|error| self.untransformable(error))
-        };
-        let mut write = |rendering: &Rendering, region: View<u8>| {
-            self.write(0, rendering, |format, out| rendering.render(region, render, format, out))
-        };
-        if let Some(image) = cache.get(self.dealt.sample as usize) {
-            stats.cache_hits += 1;
-            let rendering = draw(image.size(), false)?;
-            return write(&rendering, image.crop(rendering.region()));
-        }
-
-        let bytes = self
-            .feed
-            .require(reader, self.turn, self.job.need(&self.dealt), 0)
-            .map_err(|it| self.unreadable(it))?;
-        stats.bytes_read += bytes.len() as u64;
-        stats.storage_time += stopwatch.lap();
-        let open =
-            || open_image(dataset, bytes, options.apply_exif).map_err(|error| self.bad(error));
-        let mut encoded = open()?;
-        let size = encoded.size();
-        stats.decode_time += stopwatch.lap();
-        let rendering = draw(size, options.fast_decode && encoded.can_shrink())?;
-        stats.transform_time += stopwatch.lap();
-        if self.dealt.home == Home::Rank && cache.has_room_for(size) {
-            if let Ok(image) = encoded.decode(&size.rect(), 1, decode) {
-                cache.insert(self.dealt.sample as usize, image);
-                stats.decode_time += stopwatch.lap();
-                return write(&rendering, image.crop(rendering.region()));
-            }
-            // The damage may lie outside the crop, and the cache must not change what fails.
-            encoded = open()?;
-        }
-        let region = encoded.decode(rendering.region(), rendering.shrink(), decode);
-        stats.decode_time += stopwatch.lap();
-        write(&rendering, region.map_err(|error| self.bad(error))?)
+        readers: &'r mut [SampleReader],
+        nth: usize,
+        tools: &mut Tools,
+    ) -> Result<Option<&'r [u8]>, Error> {
+        let (reader, need) =
+            (&mut readers[self.origin.source], crate::plan::need(self.origin, &self.dealt));
+        let bytes = self.feed.read(reader, self.turn, need, nth).map_err(|error| match error {
+            ReadError::Sample(cause) => self.bad(cause),
+            error => error.into(),
+        })?;
+        tools.stats.bytes_read += bytes.map_or(0, <[u8]>::len) as u64;
+        tools.stats.storage_time += tools.stopwatch.lap();
+        Ok(bytes)
     }
 
-    fn later_pass(
+    /// The image or the tokens.
+    fn read_first<'r>(
         &self,
-        number: usize,
-        image: &Stack,
-        dtype: Dtype,
-        tracked: &mut Option<Tracked>,
-        random: &mut Random,
-        workbench: &mut Workbench,
-    ) -> Result<(Content, Dtype), Error> {
-        let size = image.format().size;
-        let objects = tracked.as_mut().map(|it| &mut it.objects);
-        let rendering =
-            self.job.pipeline.stages[number].pass.draw(size, dtype, false, objects, random);
-        let rendering = rendering.map_err(|error| self.untransformable(error))?;
-        self.write(number, &rendering, |format, out| {
-            if image.format().dtype == Dtype::Uint8 {
-                let region = View::new(image.bytes(), size).crop(rendering.region());
-                rendering.render(region, &mut workbench.render, format, out);
-            } else {
-                let floats = View::new(bytemuck::cast_slice(image.bytes()), size);
-                rendering.render_floats(
-                    floats.crop(rendering.region()),
-                    &mut workbench.render,
-                    format,
-                    out,
-                );
-            }
-        })
-    }
-
-    /// Has pass `number` rendered in the format that its reader needs.
-    fn write(
-        &self,
-        number: usize,
-        rendering: &Rendering,
-        render: impl FnOnce(Format, &mut [u8]),
-    ) -> Result<(Content, Dtype), Error> {
-        let stages = &self.job.pipeline.stages;
-        let mut format = rendering.format(false);
-        let dtype = format.dtype;
-        let mut content = if stages[number].callback.is_some() {
-            Content::Alone(Stack::single(format)?)
-        } else if number + 1 == stages.len() {
-            format.channels_last = self.job.options.channels_last;
-            (self.room)(format)?
-        } else {
-            format.channels_last = true;
-            format.dtype = if dtype == Dtype::Uint8 { dtype } else { Dtype::Float32 };
-            Content::Alone(Stack::single(format)?)
-        };
-        render(format, content.bytes_mut());
-        Ok((content, dtype))
-    }
-
-    fn row(&self) -> usize {
-        self.job.dataset.row(self.dealt.sample as usize)
+        readers: &'r mut [SampleReader],
+        tools: &mut Tools,
+    ) -> Result<&'r [u8], Error> {
+        let missing = || self.bad(format!("it has no {}", self.dataset.meta().stored[0]));
+        self.read(readers, 0, tools)?.ok_or_else(missing)
     }
 
     pub fn bad(&self, cause: impl ToString) -> Error {
-        let (row, cause) = (self.row(), cause.to_string());
-        Error::Sample(BadSample { row, path: self.job.dataset.whereabouts(row), cause })
-    }
-
-    fn unreadable(&self, error: ReadError) -> Error {
-        match error {
-            ReadError::Sample(cause) => self.bad(cause),
-            error => error.into(),
-        }
-    }
-
-    fn untransformable(&self, error: TransformError) -> Error {
-        match error {
-            TransformError::Unfit(cause) => self.bad(cause),
-            TransformError::Invalid(cause) => Error::Invalid(cause),
-        }
+        let (path, cause) = (self.dataset.whereabouts(self.origin.row), cause.to_string());
+        Error::Sample(BadSample { row: self.origin.row, path, cause })
     }
 }
