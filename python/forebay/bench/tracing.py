@@ -1,6 +1,8 @@
 """What `forebay trace` costs, how true its times are, and what a million files take."""
 
+import itertools
 import json
+import os
 import shutil
 import statistics
 import subprocess
@@ -9,6 +11,7 @@ import tempfile
 import time
 from argparse import Namespace
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +21,6 @@ from forebay.bench.workloads import Data
 FILES = 1_000_000
 CALLS = "open,openat,creat,memfd_create,unlink,unlinkat,rename,renameat,renameat2,fsync,fdatasync"
 UNDER = {
-    "untraced": [],
     "forebay": [*TRACE, "--"],
     "forebay --exact": [*TRACE, "--exact", "--"],
     "strace": ["strace", "-f", "--seccomp-bpf", f"--trace={CALLS}", "-o", "/dev/null"],
@@ -59,22 +61,30 @@ def run(data: Data, arguments: Namespace) -> Iterator[dict[str, Any]]:
     data.work_dir.mkdir(parents=True, exist_ok=True)
     rows = arguments.only or ("overhead", "lives", "many")
     if "overhead" in rows:
-        yield _overhead(data, arguments.repeats)
+        yield _overhead(data, arguments.repeats, [it for it in UNDER if it in rows] or list(UNDER))
     if "lives" in rows:
         yield _lives(data)
     if "many" in rows:
         yield from (_many(data, data.count(it)) for it in (FILES // 10, FILES))
 
 
-def _overhead(data: Data, repeats: int) -> dict[str, Any]:
-    times: dict[str, list[float]] = {it: [] for it in UNDER if it != "strace" or shutil.which(it)}
-    run_job(data, "DataLoader", 1, 3, [])
-    for turn in range(repeats):
-        for name in list(times)[:: -1 if turn % 2 else 1]:
-            start = time.perf_counter()
-            run_job(data, "DataLoader", 1, 3, UNDER[name])
-            times[name].append(time.perf_counter() - start)
-    return {"row": "overhead", "seconds": times}
+def _overhead(data: Data, repeats: int, names: list[str]) -> dict[str, Any]:
+    """A traced and an untraced job run at once, each on one core, and then swap cores. One after
+    the other, the machine's own swings would be several times the overhead."""
+
+    def seconds(core: int, under: list[str]) -> float:
+        start = time.perf_counter()
+        run_job(data, "DataLoader", 1, 3, ["taskset", "--cpu-list", str(core), *under])
+        return time.perf_counter() - start
+
+    cores = sorted(os.sched_getaffinity(0))
+    pairs: dict[str, list[Any]] = {it: [] for it in names if it != "strace" or shutil.which(it)}
+    seconds(cores[0], [])
+    with ThreadPoolExecutor(2) as pool:
+        for turn, name in itertools.product(range(repeats), pairs):
+            places = [cores[0], cores[-1]][:: -1 if turn % 2 else 1]
+            pairs[name].append(list(pool.map(seconds, places, [[], UNDER[name]])))
+    return {"row": "overhead", "seconds": pairs}
 
 
 def _lives(data: Data) -> dict[str, Any]:
@@ -122,9 +132,11 @@ def describe(result: dict[str, Any]) -> str:
         )
         page = f"a page of {result['page_bytes'] / 1e3:.0f} kB"
         return f"{result['files']:,} files: {', '.join(costs)}; {page}"
-    untraced = statistics.median(result["seconds"]["untraced"])
-    return "\n".join(
-        f"{name}: {statistics.median(it):.2f} s ({statistics.median(it) / untraced - 1:+.1%}), "
-        f"from {min(it):.2f} to {max(it):.2f}"
-        for name, it in result["seconds"].items()
-    )
+    lines = []
+    for name, pairs in result["seconds"].items():
+        added = [traced / untraced - 1 for untraced, traced in pairs]
+        lines.append(
+            f"{name}: {statistics.mean(added):+.1%} on a job of {pairs[0][0]:.0f} s, "
+            f"from {min(added):+.1%} to {max(added):+.1%}"
+        )
+    return "\n".join(lines)

@@ -19,8 +19,9 @@ use super::signals::Signals;
 use super::sys::{self, Stop, Tid};
 use super::turns::Turns;
 
-const BURST: Duration = Duration::from_micros(80);
-const TICK: Duration = Duration::from_millis(15);
+const CLOSELY: Duration = Duration::from_micros(400);
+const LONG_RUN: u32 = 32;
+const TICK: Duration = Duration::from_millis(30);
 /// How long the command's children may outlive it before the user is told.
 const LINGERING: Duration = Duration::from_secs(2);
 /// A look at a file that takes this long may be waiting for the job's own file system.
@@ -52,16 +53,19 @@ struct Backlog {
     passed: u64,
 }
 
-/// Stops come in bursts, and waking an idle core takes longer than the call between two of them.
-fn next_stop() -> Option<(Tid, Stop)> {
+/// Waking an idle core takes longer than a call does, so in a long run of stops the tracer does not
+/// sleep. `run` counts those that have followed each other closely.
+fn next_stop(run: &mut u32) -> Option<(Tid, Stop)> {
     let start = Instant::now();
-    while start.elapsed() < BURST {
+    while *run > LONG_RUN && start.elapsed() < CLOSELY / 4 {
         match sys::wait(false) {
             None => thread::yield_now(),
             stop => return stop,
         }
     }
-    sys::wait(true)
+    let stop = sys::wait(true);
+    *run = if start.elapsed() < CLOSELY { run.saturating_add(1) } else { 0 };
+    stop
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -93,8 +97,8 @@ impl Follower {
 
     fn answer(&self) -> u64 {
         let (mut pending, mut backlog) = (HashMap::new(), Backlog::default());
-        let mut turns = Turns::default();
-        while let Some((tid, stop)) = backlog.stops.pop_front().or_else(next_stop) {
+        let (mut turns, mut run) = (Turns::default(), 0);
+        while let Some((tid, stop)) = backlog.stops.pop_front().or_else(|| next_stop(&mut run)) {
             match stop {
                 Stop::BeforeCall => {
                     let call = call::decode(tid);

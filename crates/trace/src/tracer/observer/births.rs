@@ -1,9 +1,9 @@
 //! The calls that begin a life: those that open a file, and those that empty one.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::Observer;
+use super::{Observer, Pending};
 use crate::tracer::call::descriptor;
 use crate::tracer::inspect::{FileSystem, Stat, name_of, real_path};
 use crate::tracer::journal::{Record, flag};
@@ -111,6 +111,21 @@ impl Observer {
         Ok(())
     }
 
+    pub(super) fn before_truncation(
+        &mut self,
+        path: PathBuf,
+        size: u64,
+    ) -> io::Result<Option<Pending>> {
+        let Some(before) = Stat::of(&path).ok().filter(Stat::is_file) else { return Ok(None) };
+        match self.journal.find(before.inode)? {
+            // Growing destroys nothing, so it needs no second stop: the size is looked at later.
+            Some(record) if size > before.size => {
+                self.journal.change(record.id, |it| it.flags |= flag::SIZED).map(|()| None)
+            }
+            _ => Ok(Some(Pending::Truncate { path, before, size })),
+        }
+    }
+
     pub(super) fn truncated(
         &mut self,
         tid: Tid,
@@ -123,10 +138,7 @@ impl Observer {
                 let kept = old.flags & (flag::APPENDED | flag::SYNCHRONOUS);
                 self.begin_again(tid, path, &old, &before, |record| record.flags |= kept)
             }
-            Some(record) => self.journal.change(record.id, |record| {
-                record.size = size;
-                record.flags |= if size > before.size { flag::SIZED } else { 0 };
-            }),
+            Some(record) => self.journal.change(record.id, |record| record.size = size),
             None if before.names == 0 => Ok(()),
             None => self.begin(tid, path, Some(before).filter(|_| size > 0), |_| {}).map(drop),
         }

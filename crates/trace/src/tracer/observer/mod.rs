@@ -79,8 +79,7 @@ impl Observer {
             Call::Unlink(path) => self.before_removal(&path, 0)?.map(Pending::Unlink),
             Call::Rename { from, to, exchanges } => self.before_rename(&from, &to, exchanges)?,
             Call::Link(path) => Some(Pending::Link(path)),
-            Call::Truncate { path, size } => (Stat::of(&path).ok().filter(Stat::is_file))
-                .map(|before| Pending::Truncate { path, before, size }),
+            Call::Truncate { path, size } => self.before_truncation(path, size)?,
             Call::Write(path) => self.known(Stat::of(&path))?.map(|it| Pending::Write(it.0.id)),
             Call::Sync(path) => self.note(&path, |record| record.syncs += 1)?,
             Call::Hint(path, hint) => self.note(&path, |record| record.hint = hint.into())?,
