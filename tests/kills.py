@@ -16,10 +16,10 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
+from commands import command
 from forebay import Checkpointer
 from forebay.bench.servers import free_port
 from nodes import Node, eventually
-from sources import command
 
 VICTIMS = ["trainer", "persister", "both", "node"]
 fork = multiprocessing.get_context("fork")

@@ -3,14 +3,14 @@
 import itertools
 import os
 import subprocess
-import sys
 import time
 
 import pytest
 
+from commands import FOREBAY
 from nodes import eventually
 
-FOREBAY = [sys.executable, "-m", "forebay"]
+STAGING = 'checkpoint = { path = "staging" }\n[network]\nretry_for = 0.3\n'
 _numbers = itertools.count()
 
 
@@ -60,9 +60,6 @@ def bucket(minio, relay, configure):
     require(os.access("/dev/fuse", os.R_OK | os.W_OK), "/dev/fuse")
     configure(STAGING)
     return Bucket(minio)
-
-
-STAGING = 'checkpoint = { path = "staging" }\n[network]\nretry_for = 0.3\n'
 
 
 class Mount:

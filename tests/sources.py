@@ -2,8 +2,6 @@
 
 import io
 import json
-import subprocess
-import sys
 import tarfile
 
 import numpy as np
@@ -51,15 +49,3 @@ def samples(dataset, fields=None, batch_size=8, **options):
     options = {"output": "numpy", "decoded_cache": False, **options}
     batches = list(forebay.Loader(dataset, batch_size, fields=fields, **options))
     return [[value for part in field for value in part] for field in zip(*batches, strict=True)]
-
-
-def command(*arguments, status=0):
-    """Runs `forebay`, and returns its JSON report or, if it failed, its message."""
-    done = subprocess.run(
-        [sys.executable, "-m", "forebay", *map(str, arguments), "--json"],
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert done.returncode == status, done.stderr
-    return done.stderr if status == 2 else json.loads(done.stdout)

@@ -6,9 +6,10 @@ import pytest
 import torch
 
 import forebay
+from commands import command
 from forebay import transforms as T
 from images import encode, photo, write
-from sources import command, samples, tar
+from sources import samples, tar
 
 CAPTIONS = [f"a photo of {it} größe" for it in range(12)]
 

@@ -10,9 +10,9 @@ import pytest
 import safetensors.torch
 import torch
 
+from commands import command
 from forebay import Checkpointer, CheckpointError
 from nodes import PRELUDE, eventually, flip_bit
-from sources import command
 
 KILLED = -signal.SIGKILL
 

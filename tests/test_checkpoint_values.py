@@ -18,9 +18,9 @@ import safetensors.torch
 import torch
 
 import forebay
+from commands import command
 from forebay import CheckpointError
 from forebay._checkpoint import staging
-from sources import command
 
 
 def part(url, step=1):

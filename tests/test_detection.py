@@ -11,9 +11,10 @@ from torchvision.transforms import v2
 
 import forebay
 from coco import write_coco
+from commands import command
 from forebay import transforms as T
 from images import assert_same, difference, repeated, write
-from sources import command, samples
+from sources import samples
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
 

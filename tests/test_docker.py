@@ -14,7 +14,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from mounts import FOREBAY, mounts_below, require, unmount_below
+from commands import FOREBAY
+from mounts import mounts_below, require, unmount_below
 from nodes import eventually
 from test_volume_specs import render
 

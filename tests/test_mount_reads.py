@@ -14,7 +14,8 @@ from xml.sax.saxutils import escape
 import pytest
 
 import forebay
-from mounts import FOREBAY, STAGING, mounts_below, require
+from commands import FOREBAY
+from mounts import STAGING, mounts_below, require
 from nodes import eventually
 from relay import Server
 

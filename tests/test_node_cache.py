@@ -8,8 +8,9 @@ import shutil
 import pytest
 
 import forebay
+from commands import command
 from images import assert_same, encode, load, photo, write
-from sources import command, embedded, samples, tar
+from sources import embedded, samples, tar
 
 COUNT = 400
 STORED = ["loose", "pack", "shards"]

@@ -2,7 +2,6 @@ import io
 import json
 import shutil
 import subprocess
-import sys
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -11,9 +10,10 @@ import webdataset
 from PIL import Image
 
 import forebay
+from commands import FOREBAY, command
 from forebay import transforms as T
 from images import assert_same, difference, encode, load, photo, planes, repeated, write
-from sources import command, npy, parquet, samples, tar
+from sources import npy, parquet, samples, tar
 
 
 def files_of(folder):
@@ -199,9 +199,7 @@ def test_a_pack_killed_at_any_write_never_opens_and_is_continued(
     # The marker, each shard and its receipt, the index, and the deletions of receipts and marker.
     for writes in range(1, 3 * shards + 3):
         bucket = upload(tmp_path / "empty")
-        process = subprocess.Popen(
-            [sys.executable, "-m", "forebay", "pack", photos_folder, bucket, *arguments]
-        )
+        process = subprocess.Popen([*FOREBAY, "pack", photos_folder, bucket, *arguments])
         relay.kill_after(process, writes, lambda request: request.command not in ("GET", "HEAD"))
         assert process.wait() == -9
         relay.fault = lambda _: None

@@ -6,8 +6,7 @@ import tomllib
 
 import pytest
 
-from sources import command
-from traces import FOREBAY
+from commands import FOREBAY, command
 
 GB, TB, DAY = 4096 * 250_000, 4096 * 250_000_000, 86400
 

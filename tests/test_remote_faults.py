@@ -8,8 +8,8 @@ import threading
 import pytest
 
 import forebay
+from commands import command
 from images import assert_same, encode, load, photo, write
-from sources import command
 
 QUICK = "[network]\ntimeout = 0.5\nretry_for = {}"
 

@@ -8,9 +8,10 @@ import pytest
 import torch
 
 import forebay
+from commands import command
 from forebay import transforms as T
 from images import assert_same, encode, photo, write
-from sources import command, embedded, npy, parquet, samples, tar
+from sources import embedded, npy, parquet, samples, tar
 
 CLASSES = ["ant", "bee", "cat"]
 LABELS = [number // 10 for number in range(30)]

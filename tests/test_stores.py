@@ -9,10 +9,10 @@ import trustme
 from azure.storage.blob import ContainerClient
 
 import forebay
+from commands import command
 from forebay.bench.servers import free_port
 from images import assert_same, encode, load, photo, write
 from simulated import Simulated
-from sources import command
 
 ODD_NAMES = ["a b", "é+ü", "100%", "q?x=1&y#z", "%41", "it's"]
 

@@ -6,8 +6,9 @@ import pytest
 import webdataset
 
 import forebay
+from commands import command
 from images import assert_same, encode, photo, planes, write
-from sources import command, samples, tar
+from sources import samples, tar
 
 JPEG, PNG = encode(photo(9, 9)), encode(photo(9, 9, 1), "PNG")
 LONG = "deep/" * 30 + "n" * 120

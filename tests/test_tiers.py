@@ -7,8 +7,9 @@ import re
 import pytest
 
 import forebay
+from commands import command
 from images import encode, photo
-from sources import command, samples
+from sources import samples
 from traces import Trace, python
 
 HINTS = {"scratch": 2, "metadata": 3, "checkpoint": 4, "cache": 5}

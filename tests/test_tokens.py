@@ -8,8 +8,9 @@ import pytest
 import torch
 
 import forebay
+from commands import command
 from images import assert_same, write
-from sources import command, npy, samples
+from sources import npy, samples
 
 RANDOM = np.random.default_rng(0)
 IDS, LARGE_IDS = RANDOM.integers(0, 50_257, 5000), RANDOM.integers(0, 200_000, 5000)

@@ -11,8 +11,9 @@ from html.parser import HTMLParser
 import pytest
 
 import forebay
+from commands import FOREBAY
 from mounts import require
-from traces import FOREBAY, Trace, python
+from traces import Trace, python
 
 WRITE = """
     def write(path, size, mode="wb"):

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 import yaml
 
-from mounts import FOREBAY
+from commands import FOREBAY
 
 REST = """\
 # An experiment

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import textwrap
 
-FOREBAY = [sys.executable, "-m", "forebay"]
+from commands import FOREBAY
 
 
 def python(code):
