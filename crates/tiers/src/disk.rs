@@ -9,7 +9,7 @@ use std::path::Path;
 use bytes::Bytes;
 
 use crate::place::is_on_network;
-use crate::{Class, Existing, Mapping};
+use crate::{Class, Existing, Lock, Mapping};
 
 /// Writes from this size on go past the page cache, in pieces of this size.
 const DIRECT_PIECE: usize = 8 << 20;
@@ -115,32 +115,6 @@ impl Disk for System {
 
     fn lock(&self, path: &Path) -> Option<impl Sized> {
         self.0.open(path, Existing::Keep).and_then(Lock::wait_for).ok()
-    }
-}
-
-/// A lock between processes, which the kernel frees when its holder dies.
-pub struct Lock(File);
-
-impl Lock {
-    /// Waits until nobody else holds `file`.
-    pub fn wait_for(file: File) -> io::Result<Self> {
-        file.lock().map(|()| Self(file))
-    }
-
-    /// None if somebody else holds `file`.
-    pub fn take(file: File) -> io::Result<Option<Self>> {
-        match file.try_lock() {
-            Ok(()) => Ok(Some(Self(file))),
-            Err(fs::TryLockError::WouldBlock) => Ok(None),
-            Err(fs::TryLockError::Error(error)) => Err(error),
-        }
-    }
-}
-
-impl Drop for Lock {
-    fn drop(&mut self) {
-        // Closing would not be enough while a forked child has the descriptor too.
-        let _ = self.0.unlock();
     }
 }
 

@@ -4,6 +4,7 @@ mod class;
 mod config;
 mod disk;
 mod durable;
+mod lock;
 mod machine;
 mod mapping;
 mod parallel;
@@ -11,8 +12,9 @@ mod place;
 
 pub use class::{Class, Existing, SET_LIFETIME_HINT};
 pub use config::{Checkpoints, Config, ConfigError, Network, Volume};
-pub use disk::{Disk, Lock, System};
+pub use disk::{Disk, System};
 pub use durable::{copy_durably, is_temporary, remove_durably, write_durably};
+pub use lock::{Lock, lock};
 pub use machine::{Memory, own_cores};
 pub use mapping::{Advice, HUGE_PAGE, Mapping};
 pub use parallel::in_parallel;

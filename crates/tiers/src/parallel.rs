@@ -1,7 +1,9 @@
 //! Short bursts of work on threads that end with them, so that none is left over in a `fork`.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
+
+use crate::lock;
 
 /// Does `work` for each item on up to `threads` threads, this one included, and returns the results
 /// in order. It stops at an error.
@@ -13,7 +15,7 @@ pub fn in_parallel<I: ExactSizeIterator + Send, T: Send, E: Send>(
     let items = items.into_iter();
     let helpers = threads.min(items.len()).saturating_sub(1);
     let (items, has_failed) = (Mutex::new(items.enumerate()), AtomicBool::new(false));
-    let next = || items.lock().unwrap_or_else(PoisonError::into_inner).next();
+    let next = || lock(&items).next();
     let run = || {
         std::iter::from_fn(|| next().filter(|_| !has_failed.load(Relaxed)))
             .map(|(number, item)| Ok((number, work(item)?)))
