@@ -39,6 +39,10 @@ pub struct Error {
 pub(crate) struct Cause(pub Kind, pub String);
 
 impl Cause {
+    pub fn missing() -> Self {
+        Self(Kind::NotFound, "there is no such file".into())
+    }
+
     pub fn changed() -> Self {
         let cause = "it has changed since it was listed; open it again";
         Self(Kind::Changed, cause.into())

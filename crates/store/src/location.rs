@@ -54,8 +54,7 @@ impl Stores {
 
     /// What a name in an index stands for: a URL, an absolute path, or a path below `root`.
     pub fn resolve(&self, root: &Location, name: &OsStr) -> Result<Location, Error> {
-        let is_absolute =
-            Path::new(name).has_root() || name.to_str().and_then(split_scheme).is_some();
+        let is_absolute = Path::new(name).has_root() || is_url(name);
         if is_absolute { self.locate(name) } else { Ok(root.join(name)) }
     }
 
@@ -91,6 +90,16 @@ impl Stores {
 pub fn split_scheme(text: &str) -> Option<(&str, &str)> {
     let is_scheme = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric());
     text.split_once("://").filter(|(scheme, _)| is_scheme(scheme))
+}
+
+/// The same, but none for `file://` and `vol://` too, which do not name a remote store themselves.
+pub fn split_remote_scheme(text: &str) -> Option<(&str, &str)> {
+    split_scheme(text).filter(|(scheme, _)| !matches!(*scheme, "file" | "vol"))
+}
+
+/// Whether a name has a scheme, unlike a path.
+pub fn is_url(name: impl AsRef<OsStr>) -> bool {
+    name.as_ref().to_str().and_then(split_scheme).is_some()
 }
 
 fn local(path: &Path) -> Result<Location, Cause> {

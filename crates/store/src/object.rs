@@ -24,6 +24,11 @@ pub struct Version {
 }
 
 impl Version {
+    /// The tag without quotes, which Azure adds in one kind of answer and not in the other.
+    pub fn bare_tag(&self) -> &str {
+        self.tag.trim_matches('"')
+    }
+
     pub(crate) fn of_file(metadata: &Metadata) -> Self {
         let modified =
             metadata.mtime().wrapping_mul(1_000_000_000).wrapping_add(metadata.mtime_nsec());

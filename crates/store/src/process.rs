@@ -1,14 +1,11 @@
-//! State that a forked child must not inherit, and stopping work from another thread.
+//! State that a forked child must not inherit.
 
-use std::future::Future;
 use std::io;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
+use forebay_tiers::lock;
 use once_cell::race::OnceBox;
 use tokio::runtime::Runtime;
-use tokio_util::sync::CancellationToken;
-
-use crate::error::Cause;
 
 /// A value that each process makes for itself. A child leaves its parent's alone, since that may
 /// hold locks of threads that are gone, and sockets that the parent still uses.
@@ -61,10 +58,6 @@ impl<T> Drop for PerProcess<T> {
     }
 }
 
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Threads for one job; zero means one for each core. Rayon's global pool would be left without
 /// threads in a forked child.
 pub fn thread_pool(threads: usize) -> io::Result<rayon::ThreadPool> {
@@ -84,41 +77,4 @@ pub(crate) fn runtime() -> &'static Runtime {
         builder.worker_threads(threads).max_blocking_threads(64).thread_name("forebay-io");
         builder.enable_all().build().expect("the process can start threads")
     })
-}
-
-/// Ends the operations that were given it, from any thread.
-#[derive(Clone, Default)]
-pub struct Stop(CancellationToken);
-
-impl Stop {
-    /// Asks them to end.
-    pub fn set(&self) {
-        self.0.cancel();
-    }
-
-    /// Whether they have been asked to.
-    pub fn is_set(&self) -> bool {
-        self.0.is_cancelled()
-    }
-
-    /// One that this one sets too, but not the other way round.
-    pub(crate) fn child(&self) -> Self {
-        Self(self.0.child_token())
-    }
-
-    pub(crate) fn check(&self) -> Result<(), Cause> {
-        if self.is_set() { Err(Cause::stopped()) } else { Ok(()) }
-    }
-
-    pub(crate) async fn unless_set<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        self.0.run_until_cancelled(work).await
-    }
-
-    /// Waits for `work`, unless it is stopped first.
-    pub(crate) fn block_on<T>(
-        &self,
-        work: impl Future<Output = Result<T, Cause>>,
-    ) -> Result<T, Cause> {
-        runtime().block_on(self.unless_set(work)).unwrap_or_else(|| Err(Cause::stopped()))
-    }
 }

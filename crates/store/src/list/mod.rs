@@ -98,9 +98,7 @@ impl Location {
 
     /// The file that must lie here.
     pub fn open(&self, stop: &Stop) -> Result<Object, Error> {
-        let missing =
-            || Cause(crate::Kind::NotFound, "there is no such file".into()).of("open", self);
-        self.stat(stop)?.ok_or_else(missing)
+        self.stat(stop)?.ok_or_else(|| Cause::missing().of("open", self))
     }
 
     /// The size and version of each of these files; none for one that is missing.

@@ -30,9 +30,7 @@ pub fn expand(pattern: &Location, stop: &Stop) -> Result<Option<Vec<Object>>, Er
     let files: Vec<_> = names.iter().map(|name| root.join(name)).collect();
     let found = Location::stat_all(&files, stop)?.into_iter().zip(files);
     let object = |(found, location): (Option<_>, Location)| {
-        let missing =
-            || Cause(Kind::NotFound, "there is no such file".into()).of("open", &location);
-        let (size, version) = found.ok_or_else(missing)?;
+        let (size, version) = found.ok_or_else(|| Cause::missing().of("open", &location))?;
         Ok(Object { location, size, version })
     };
     found.map(object).collect::<Result<_, _>>().map(Some)

@@ -6,9 +6,9 @@ use std::future::Future;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use forebay_tiers::lock;
 use tokio::sync::Semaphore;
 
-use crate::process::lock;
 use crate::remote::{SIGNAL, Signal};
 
 const FIRST: f64 = 32.0;

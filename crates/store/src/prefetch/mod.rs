@@ -18,10 +18,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use bytes::Bytes;
+use forebay_tiers::lock;
 use limiter::Limiter;
 use request::{Request, Window};
 
-use crate::process::lock;
 use crate::{Error, Piece, Source, Stop};
 
 /// The planner sleeps after this many hits in a row. It looks as far back when it wakes, for the

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use forebay_tiers::lock;
+
 use super::request::Request;
 use super::{HITS_BEFORE_SLEEP, Planned, Shared};
-use crate::process::lock;
 use crate::{Piece, Reader};
 
 pub(super) const MOST_AHEAD: usize = 8192;

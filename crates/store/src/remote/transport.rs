@@ -14,6 +14,7 @@ use opendal::{Buffer, Error, ErrorKind, HttpBody, HttpTransport};
 use opendal_http_transport_reqwest::ReqwestTransport;
 use tokio::time::{sleep, timeout};
 
+use super::error::explain;
 use crate::PerProcess;
 
 /// A store that has never answered is more likely mistyped than down.
@@ -72,7 +73,7 @@ impl HttpTransport for Transport {
                 }
                 Ok(reply) if is_passing(&reply) => summary(&reply),
                 Ok(reply) => return Ok(streamed(reply)),
-                Err(error) if error.is_temporary() => super::explain(&error),
+                Err(error) if error.is_temporary() => explain(&error),
                 Err(error) => return Err(error),
             };
             let _ = SIGNAL.try_with(|signal| signal.set(Some(Signal::Throttled)));
