@@ -43,19 +43,8 @@ pub struct EpochOrder {
 }
 
 impl EpochOrder {
-    /// Plans an epoch in which every sample comes once.
-    pub fn new(len: u64, shuffle: bool, seed: u64, epoch: u64) -> Self {
-        Self::sampled(Sampling::each(len), shuffle, seed, epoch, 1)
-    }
-
     /// Takes constant time and memory, unless there are groups. Only they depend on `step_size`.
-    pub fn sampled(
-        sampling: Sampling,
-        shuffle: bool,
-        seed: u64,
-        epoch: u64,
-        step_size: u64,
-    ) -> Self {
+    pub fn new(sampling: Sampling, shuffle: bool, seed: u64, epoch: u64, step_size: u64) -> Self {
         let draws = Draws::new(sampling, shuffle, seed, epoch);
         Self {
             grouped: draws.grouped(step_size),
@@ -122,7 +111,7 @@ impl Course {
     /// The order of an epoch.
     pub fn order(&self, epoch: u64) -> EpochOrder {
         let step_size = self.batch_size.get() as u64 * self.split.ranks() as u64;
-        EpochOrder::sampled(self.sampling.clone(), self.shuffle, self.seed, epoch, step_size)
+        EpochOrder::new(self.sampling.clone(), self.shuffle, self.seed, epoch, step_size)
     }
 
     /// The samples that all ranks together have had after `steps` of a deal. After the last step,
@@ -148,13 +137,13 @@ mod tests {
     use super::*;
 
     fn epoch(len: u64, seed: u64, epoch: u64) -> Vec<u64> {
-        let order = EpochOrder::new(len, true, seed, epoch);
+        let order = EpochOrder::new(Sampling::each(len), true, seed, epoch, 1);
         (0..len).map(|position| order.sample(position)).collect()
     }
 
     #[test]
     fn streams_are_pinned() {
-        let order = EpochOrder::new(1_000_000_000, true, 7, 3);
+        let order = EpochOrder::new(Sampling::each(1_000_000_000), true, 7, 3, 1);
         assert_eq!(epoch(10, 0, 0), [1, 6, 7, 2, 4, 8, 5, 9, 0, 3]);
         assert_eq!(order.sample(999_999_999), 881_720_992);
         assert_eq!(order.sample_seed(5), 2_908_315_435_997_901_666);

@@ -1,6 +1,10 @@
 //! The promises of a split, over seeded random jobs.
 
-use forebay_order::{Deal, Dealt, EpochOrder, Home, Random, Split};
+use forebay_order::{Deal, Dealt, EpochOrder, Home, Random, Sampling, Split};
+
+fn plain_order(len: u64, shuffle: bool, seed: u64, epoch: u64) -> EpochOrder {
+    EpochOrder::new(Sampling::each(len), shuffle, seed, epoch, 1)
+}
 
 /// For each step, the batch of each rank that takes it.
 fn steps(
@@ -41,8 +45,7 @@ fn every_sample_comes_once_in_equal_steps() {
         let [ranks, batch_size, node_count] = [9, 6, 4].map(|most| 1 + random.below(most) as usize);
         let nodes: Vec<_> =
             (0..ranks).map(|_| random.below(node_count.min(ranks) as u64) as usize).collect();
-        let (order, uneven) =
-            (EpochOrder::new(len, random.chance(0.7), seed, 1), random.chance(0.3));
+        let (order, uneven) = (plain_order(len, random.chance(0.7), seed, 1), random.chance(0.3));
         let all = steps(&order, start..len, batch_size, &nodes, uneven);
 
         let can_be_whole = uneven || batch_size > 1 && len - start >= ranks as u64;
@@ -68,7 +71,7 @@ fn every_sample_comes_once_in_equal_steps() {
 /// A rank may take the first for the second, so they must deal alike.
 #[test]
 fn one_node_deals_as_a_node_for_each_rank_does() {
-    let order = EpochOrder::new(1000, true, 0, 0);
+    let order = plain_order(1000, true, 0, 0);
     let [one, each] = [[0; 5], [0, 1, 2, 3, 4]].map(|nodes| {
         let all = steps(&order, 0..1000, 4, &nodes, false).concat().concat();
         all.iter().map(|dealt| dealt.sample).collect::<Vec<_>>()
@@ -81,7 +84,7 @@ fn most_samples_go_to_one_node_in_every_epoch() {
     let (nodes, mut homes) = ([0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3], vec![None; 5120]);
     for epoch in 0..5 {
         let mut away = 0;
-        for step in steps(&EpochOrder::new(5120, true, 0, epoch), 0..5120, 16, &nodes, false) {
+        for step in steps(&plain_order(5120, true, 0, epoch), 0..5120, 16, &nodes, false) {
             for (batch, node) in step.iter().zip(nodes) {
                 for dealt in batch {
                     match dealt.home {
