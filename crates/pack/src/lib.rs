@@ -5,6 +5,7 @@
 
 mod columns;
 mod destination;
+mod npy;
 mod sample;
 mod shard;
 

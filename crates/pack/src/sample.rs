@@ -6,7 +6,7 @@ use forebay_dataset::{Dataset, Fields, Format, Meta, RawImage, ReadError};
 use forebay_image::{DecodeError, Encoded, Rewriter, Size, exif_orientation};
 use forebay_loader::{BadSample, open_image};
 
-use crate::{Error, Options};
+use crate::{Error, Options, npy};
 
 /// For an image that `max_side` shrinks, when no quality is given.
 const SHRUNK_QUALITY: u8 = 90;
@@ -53,6 +53,7 @@ pub(crate) struct Converter<'a> {
     pub options: Options,
     /// The pack's.
     pub meta: Meta,
+    npy_header: Option<Vec<u8>>,
 }
 
 impl<'a> Converter<'a> {
@@ -85,7 +86,7 @@ impl<'a> Converter<'a> {
             (meta.raw_image, meta.array) = (None, None);
             meta.stored.truncate(1);
         }
-        Ok(Self { dataset, options, meta })
+        Ok(Self { dataset, options, npy_header: npy::header(&meta), meta })
     }
 
     pub fn convert(
@@ -110,8 +111,8 @@ impl<'a> Converter<'a> {
                 Err(ReadError::Sample(cause)) => return Err(refuse(cause)),
                 file => file?,
             };
-            if let Some(header) = self.npy_header() {
-                sample.add("npy", [&header, file].concat(), same, header.len());
+            if let Some(header) = &self.npy_header {
+                sample.add("npy", [&header[..], file].concat(), same, header.len());
             } else if field == 0 && self.meta.has_images() {
                 let rewritten =
                     catch_unwind(AssertUnwindSafe(|| self.rewrite(rewriter, file, &mut sample)));
@@ -162,29 +163,5 @@ impl<'a> Converter<'a> {
             |it: Size| if is_turned { Size { width: it.height, height: it.width } } else { it };
         sample.shrunk = max_side.map(|_| (upright(size), upright(new_size)));
         Ok(Some(file))
-    }
-
-    /// Bare bytes get NumPy's header, so that other readers can make sense of them.
-    fn npy_header(&self) -> Option<Vec<u8>> {
-        let (dtype, shape) = match (&self.meta.array, self.meta.raw_image) {
-            (Some(array), _) => (&*array.dtype, array.shape.clone()),
-            (_, Some(RawImage { width, height, channels, planar })) => {
-                let shape =
-                    if planar { [channels, height, width] } else { [height, width, channels] };
-                ("|u1", shape.map(|side| side as u64).into())
-            }
-            _ => return None,
-        };
-        let shape: String = shape.iter().map(|side| format!("{side},")).collect();
-        let text = format!("{{'descr': '{dtype}', 'fortran_order': False, 'shape': ({shape})}}");
-        let len = (text.len() + 11).next_multiple_of(64) - 10;
-        Some(
-            [
-                b"\x93NUMPY\x01\x00",
-                &(len as u16).to_le_bytes()[..],
-                format!("{text:0$}\n", len - 1).as_bytes(),
-            ]
-            .concat(),
-        )
     }
 }
