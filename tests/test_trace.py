@@ -137,6 +137,14 @@ def test_a_file_without_a_name_lives_as_long_as_it_is_used(trace, kind):
         assert file["class"] == "scratch"
 
 
+def test_shared_memory_may_grow_after_its_name_has_gone(trace):
+    code = """
+    fd, path = tempfile.mkstemp(dir="/dev/shm")
+    os.ftruncate(fd, 100); os.unlink(path); os.ftruncate(fd, 5000); os.close(fd)
+    """
+    assert [it[1:] for it in trace(code).sizes()] == [(5000, "deleted")]
+
+
 def test_a_temporary_file_can_be_given_a_name(trace):
     code = """
     fd = os.open(".", os.O_TMPFILE | os.O_WRONLY); os.write(fd, b"abc")

@@ -118,9 +118,11 @@ impl Observer {
     ) -> io::Result<Option<Pending>> {
         let Some(before) = Stat::of(&path).ok().filter(Stat::is_file) else { return Ok(None) };
         match self.journal.find(before.inode)? {
-            // Growing destroys nothing, so it needs no second stop: the size is looked at later.
             Some(record) if size > before.size => {
-                self.journal.change(record.id, |it| it.flags |= flag::SIZED).map(|()| None)
+                self.journal.change(record.id, |it| it.flags |= flag::SIZED)?;
+                // Growing destroys nothing, so it needs a second stop only for a file without a
+                // name, which may never be looked at again.
+                Ok((before.names == 0).then_some(Pending::Truncate { path, before, size }))
             }
             _ => Ok(Some(Pending::Truncate { path, before, size })),
         }
