@@ -4,17 +4,18 @@
 //! after one, the job runs on unobserved.
 
 use std::collections::{HashMap, VecDeque};
-use std::io;
+use std::io::{self, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use forebay_tiers::lock;
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::call;
-use super::observer::Observer;
+use super::call::{self, Call};
+use super::observer::{Observer, Pending};
 use super::signals::Signals;
 use super::sys::{self, Stop, Tid};
 use super::turns::Turns;
@@ -68,8 +69,17 @@ fn next_stop(run: &mut u32) -> Option<(Tid, Stop)> {
     stop
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+fn before_call(observer: &mut Observer, call: io::Result<Call>) -> io::Result<Option<Pending>> {
+    match call {
+        Ok(call) => observer.before(call),
+        Err(error) if error.raw_os_error() == Some(libc::EIO) => {
+            Err(io::Error::other("it needs Linux 5.3 or later"))
+        }
+        Err(error) => {
+            observer.hidden_calls += u64::from(error.kind() == io::ErrorKind::PermissionDenied);
+            Ok(None)
+        }
+    }
 }
 
 impl Follower {
@@ -107,17 +117,7 @@ impl Follower {
                     if takes_turns && call.as_ref().is_ok_and(|call| !turns.take(tid, call)) {
                         continue;
                     }
-                    let next = self.look(&mut backlog, |observer| match call {
-                        Ok(call) => observer.before(call),
-                        Err(error) if error.raw_os_error() == Some(libc::EIO) => {
-                            Err(io::Error::other("it needs Linux 5.3 or later"))
-                        }
-                        Err(error) => {
-                            observer.hidden_calls +=
-                                u64::from(error.kind() == io::ErrorKind::PermissionDenied);
-                            Ok(None)
-                        }
-                    });
+                    let next = self.look(&mut backlog, |observer| before_call(observer, call));
                     if let Some(next) = next.flatten() {
                         pending.insert(tid, next);
                         sys::step(tid);
@@ -150,21 +150,21 @@ impl Follower {
                         self.ended.get_or_init(|| (status, Instant::now()));
                     }
                 }
-                Stop::Signal(number) => {
-                    let is_command = || {
-                        lock(&self.observer).threads.process(tid).map(|it| it.id)
-                            == Some(self.command)
-                    };
-                    if sys::sender(tid) != Some(std::process::id() as Tid) && is_command() {
-                        lock(&self.signals).note_delivery(number);
-                    }
-                }
+                Stop::Signal(number) => self.note_signal(tid, number),
                 Stop::Suspended | Stop::Other => {}
             }
             sys::resume(tid, stop);
             backlog.stops.extend(turns.release(tid).into_iter().map(|it| (it, Stop::BeforeCall)));
         }
         backlog.passed
+    }
+
+    /// A signal that the command gets from somebody else is not to be passed on as well.
+    fn note_signal(&self, tid: Tid, number: i32) {
+        let process = || lock(&self.observer).threads.process(tid).map(|it| it.id);
+        if sys::sender(tid) != Some(std::process::id() as Tid) && process() == Some(self.command) {
+            lock(&self.signals).note_delivery(number);
+        }
     }
 
     /// Looks at the job's files. If the job serves a file system itself, its daemon may have to get
@@ -221,7 +221,7 @@ impl Follower {
     }
 
     fn tick(&self) {
-        let (mut pause, mut signals_since_notice) = (TICK, None);
+        let (mut pause, mut has_told, mut has_signalled_since) = (TICK, false, false);
         while !self.is_done.load(Relaxed) {
             thread::park_timeout(pause);
             let start = Instant::now();
@@ -230,21 +230,19 @@ impl Follower {
             pause = TICK.max(10 * start.elapsed()).min(LINGERING);
             let (due, ended) = (lock(&self.signals).take_due(), self.ended.get());
             let rest = || lock(&self.observer).threads.processes();
-            if ended.is_some_and(|it| it.1.elapsed() > LINGERING) && signals_since_notice.is_none()
-            {
-                signals_since_notice = Some(0);
-                let _ = io::Write::write_fmt(
-                    &mut io::stderr(),
-                    format_args!(
-                        "forebay: the command has ended; waiting for the processes {:?} that it left. \
-                     Ctrl-C interrupts them, and a second one kills them.\n",
-                        Vec::from_iter(rest())
-                    ),
+            if !has_told && ended.is_some_and(|it| it.1.elapsed() > LINGERING) {
+                has_told = true;
+                let _ = writeln!(
+                    io::stderr(),
+                    "forebay: the command has ended; waiting for the processes {:?} that it left. \
+                     Ctrl-C interrupts them, and a second one kills them.",
+                    Vec::from_iter(rest())
                 );
             }
             for signal in due {
-                let count = signals_since_notice.as_mut().map_or(0, |it| std::mem::replace(it, 1));
-                let is_insisting = count > 0 && [Signal::INT, Signal::TERM].contains(&signal);
+                let is_insisting =
+                    has_signalled_since && [Signal::INT, Signal::TERM].contains(&signal);
+                has_signalled_since = has_told;
                 let targets = if ended.is_some() { rest() } else { [self.command].into() };
                 for target in targets.into_iter().filter_map(Pid::from_raw) {
                     let _ = kill_process(target, if is_insisting { Signal::KILL } else { signal });

@@ -13,6 +13,7 @@ mod observer;
 mod phases;
 mod signals;
 mod sys;
+mod threads;
 mod traced;
 mod turns;
 

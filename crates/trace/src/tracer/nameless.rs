@@ -14,8 +14,9 @@ use std::time::{Duration, Instant};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
 use super::call::descriptor;
-use super::inspect::{Handle, Inode, Stat, Threads};
+use super::inspect::{Handle, Inode, Stat};
 use super::journal::{Id, Journal, Record, flag};
+use super::threads::Threads;
 
 /// Searches through all descriptors of the job may take this long, and a hundredth of the time.
 const SEARCH_ALLOWANCE: Duration = Duration::from_millis(100);

@@ -15,12 +15,13 @@ use births::is_surely_new;
 use names::{Move, Removal};
 
 use super::call::Call;
-use super::inspect::{FileSystem, Stat, Threads};
+use super::inspect::{FileSystem, Stat};
 use super::journal::{Id, Journal, Record, flag};
 use super::moves::Moves;
 use super::nameless::Nameless;
 use super::phases::Phases;
 use super::sys::Tid;
+use super::threads::Threads;
 
 /// What is to be noted if a call succeeds.
 pub(super) enum Pending {
