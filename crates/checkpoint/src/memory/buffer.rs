@@ -76,7 +76,7 @@ impl Buffer {
 
     /// False while somebody reads it, or once it has been deleted.
     pub(crate) fn is_reusable(&self) -> bool {
-        File::open(&self.path).and_then(Lock::take).is_ok_and(|lock| lock.is_some())
+        Lock::is_free(&self.path)
     }
 }
 

@@ -142,7 +142,7 @@ impl Session {
     }
 
     pub fn lacks_persister(&self) -> bool {
-        self.persister_lock().is_ok_and(|lock| lock.is_some())
+        Lock::is_free(&self.folder.join(PERSISTER_LOCK))
     }
 
     pub fn log_path(&self) -> PathBuf {

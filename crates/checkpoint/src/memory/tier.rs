@@ -56,8 +56,7 @@ impl Tier {
         }
         for spill in entries(&self.disk.path.join(SPILLS)).filter(|_| self.disk.is_own()) {
             // A container with a memory tier of its own may share the disk.
-            let is_unused = || File::open(&spill).and_then(Lock::take).is_ok_and(|it| it.is_some());
-            if !names.iter().any(|name| spill.ends_with(name)) && is_unused() {
+            if !names.iter().any(|name| spill.ends_with(name)) && Lock::is_free(&spill) {
                 let _ = fs::remove_dir_all(spill);
             }
         }

@@ -15,12 +15,13 @@
 mod catalog;
 mod claim;
 mod commit;
+mod peers;
 mod prune;
 mod publish;
 
 pub use catalog::{Candidate, Catalog, Damage};
 pub use claim::Claim;
-pub(crate) use commit::Outcome;
+pub(crate) use peers::Outcome;
 pub use prune::Retention;
 use serde::{Deserialize, Serialize};
 
