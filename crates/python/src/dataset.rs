@@ -6,7 +6,6 @@ use arrow_array::ffi_stream::FFI_ArrowArrayStream;
 use arrow_array::{RecordBatch, RecordBatchIterator};
 use forebay_dataset::Request;
 use numpy::{AllowTypeChange, PyArrayLike1};
-use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
@@ -29,11 +28,8 @@ impl Dataset {
         cache: Option<bool>,
         cut: Option<&str>,
     ) -> PyResult<Self> {
-        let cut = cut
-            .map(serde_json::from_str)
-            .transpose()
-            .map_err(|it| PyValueError::new_err(it.to_string()))?;
-        let format = format.map(str::parse).transpose().map_err(PyValueError::new_err)?;
+        let cut = cut.map(serde_json::from_str).transpose().map_err(errors::invalid)?;
+        let format = format.map(str::parse).transpose().map_err(errors::invalid)?;
         let request =
             Request { sources, format, annotations, classes, cut, cache, in_order: false };
         let dataset =

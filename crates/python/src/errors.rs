@@ -16,6 +16,11 @@ create_exception!(forebay, CheckpointError, ForebayError, "A save or a restore h
 create_exception!(forebay, DamagedCheckpointError, CheckpointError, "A save cannot be read.");
 create_exception!(forebay, GoneError, CheckpointError, "A save went while it was being read.");
 
+/// For an argument or a setting that is wrong.
+pub(crate) fn invalid(error: impl std::fmt::Display) -> PyErr {
+    PyValueError::new_err(error.to_string())
+}
+
 fn from_store(error: forebay_store::Error) -> PyErr {
     let message = error.to_string();
     let kind = match error.kind {

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use forebay_tiers::{Class, Config};
-use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+
+use crate::errors::invalid;
 
 /// One rank's share of the cores.
 #[pyfunction]
@@ -15,7 +16,7 @@ pub fn own_cores(local_ranks: usize) -> usize {
 /// The scratch tier, or the checkpoint tier if that cannot be used.
 #[pyfunction]
 pub fn scratch_folder() -> PyResult<PathBuf> {
-    let config = Config::load().map_err(|error| PyValueError::new_err(error.to_string()))?;
+    let config = Config::load().map_err(invalid)?;
     let folder = |class| {
         let place = config.place(class);
         place.create().map(|()| place.path)

@@ -220,8 +220,7 @@ impl Mix {
 #[pyfunction]
 pub(crate) fn affine(steps: Vec<PyRef<Transform>>) -> PyResult<([Pair<f32>; 3], String)> {
     let steps: Vec<_> = steps.iter().map(|step| step.0.clone()).collect();
-    let (channels, dtype) =
-        image::Pass::affine(&steps).map_err(|error| PyValueError::new_err(error.to_string()))?;
+    let (channels, dtype) = image::Pass::affine(&steps).map_err(crate::errors::invalid)?;
     Ok((channels, format!("{dtype:?}").to_lowercase()))
 }
 

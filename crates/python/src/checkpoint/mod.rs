@@ -12,11 +12,12 @@ mod writer;
 pub(crate) use archive::Archive;
 pub(crate) use decode::{Pickle, StoredTensor};
 pub(crate) use exit::fail_at_exit;
-use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 pub(crate) use run::Run;
 pub(crate) use snapshot::Snapshot;
 pub(crate) use writer::Writer;
+
+use crate::errors::invalid;
 
 /// Far deeper than any state, and well within the stack.
 const DEEPEST: usize = 200;
@@ -32,9 +33,5 @@ fn to_json(value: &impl serde::Serialize) -> String {
 }
 
 fn from_json<T: serde::de::DeserializeOwned>(text: &str) -> PyResult<T> {
-    serde_json::from_str(text).map_err(|error| PyValueError::new_err(error.to_string()))
-}
-
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    serde_json::from_str(text).map_err(invalid)
 }

@@ -6,11 +6,10 @@ use std::time::Duration;
 use forebay_checkpoint::{self as core, Claim, Error, Held, Launcher, Layout, Options};
 use forebay_store::Stop;
 use forebay_tiers::Config;
-use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use super::{Archive, Writer, from_json, to_json};
-use crate::errors::from_checkpoint;
+use crate::errors::{from_checkpoint, invalid};
 use crate::wait::interruptible;
 
 /// More threads than this do not copy any faster.
@@ -42,7 +41,7 @@ impl Run {
         launcher: Vec<OsString>,
         local_ranks: usize,
     ) -> PyResult<Self> {
-        let config = Config::load().map_err(|error| PyValueError::new_err(error.to_string()))?;
+        let config = Config::load().map_err(invalid)?;
         let layout = if has_plain_names { Layout::Plain } else { Layout::Steps };
         let threads = forebay_tiers::own_cores(local_ranks).min(MOST_THREADS);
         let core = core::Run::open(url, layout, config, Launcher(launcher), threads);

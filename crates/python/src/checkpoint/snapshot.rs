@@ -3,10 +3,10 @@
 use std::sync::Mutex;
 
 use forebay_checkpoint as core;
+use forebay_tiers::lock;
 use pyo3::prelude::*;
 
 use super::encode::{Encoder, Live};
-use super::lock;
 use super::torch::{Memory, Torch, is_on_cpu};
 
 /// How many places of a storage a probe looks at, and how many bytes at each.

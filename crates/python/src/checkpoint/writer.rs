@@ -3,9 +3,10 @@
 use std::sync::Mutex;
 
 use forebay_checkpoint::{self as core, Error, Sealed};
+use forebay_tiers::lock;
 use pyo3::prelude::*;
 
-use super::{Snapshot, from_json, lock};
+use super::{Snapshot, from_json};
 use crate::errors::from_checkpoint;
 
 #[pyclass(frozen, module = "forebay._native")]
