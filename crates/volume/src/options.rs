@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use forebay_store::split_scheme;
+use forebay_store::{is_url, split_scheme};
 
 const KEYS: &str = "url, read-only, uid, gid, file-mode, dir-mode, ttl, cache, endpoint, region, profile, anonymous";
 
@@ -129,8 +129,7 @@ pub(crate) fn without_secret(key: &str, value: &str) -> Result<String, String> {
         before_host.split('/').next().is_some_and(|it| it.contains(':'))
             || scheme.starts_with("http") && rest.contains('?')
     });
-    match is_secret(key) || has_login || split_scheme(value).is_none() && inner_keys.any(is_secret)
-    {
+    match is_secret(key) || has_login || !is_url(value) && inner_keys.any(is_secret) {
         true => {
             Err(format!("{key} holds a secret, which must stay in the host's environment or files"))
         }

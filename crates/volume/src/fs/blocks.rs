@@ -8,9 +8,9 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use forebay_store::{Bytes, CELL, Cache, Error, Key, Object};
+use forebay_tiers::lock;
 
 use super::Volume;
-use crate::lock;
 
 /// A file of up to this size is one block, which is also how the loader caches it.
 pub(super) const SMALL_FILE: u64 = 8 << 20;

@@ -6,12 +6,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use forebay_tiers::lock;
 use fuser::Errno;
 
 use super::Volume;
 use super::error::Result;
 use super::tree::{Body, Ino, Listing, is_name};
-use crate::lock;
 
 /// One rank often waits for a file of another's, so a name is not missing for longer than this.
 const MISSING_FOR: Duration = Duration::from_secs(1);

@@ -13,6 +13,7 @@ mod error;
 mod files;
 mod kernel;
 mod names;
+mod rename;
 mod stage;
 mod tree;
 mod walk;
@@ -21,14 +22,14 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, RwLock};
 
 use blocks::Blocks;
-use forebay_store::{Cache, Location, Stop, Stores, split_scheme, thread_pool};
-use forebay_tiers::Config;
+use forebay_store::{Cache, Location, Stop, Stores, split_remote_scheme, thread_pool};
+use forebay_tiers::{Config, lock};
 pub(crate) use kernel::Kernel;
 use stage::Stages;
 use tree::{Ino, Tree};
 use walk::Walk;
 
-use crate::{At, Error, MountOptions, lock};
+use crate::{At, Error, MountOptions};
 
 /// For reading ahead, and for listings that are refreshed ahead of need.
 const BACKGROUND_THREADS: usize = 16;
@@ -64,11 +65,9 @@ impl Volume {
         };
         if own.endpoint.is_some() || own.region.is_some() || own.profile.is_some() || own.anonymous
         {
-            let (_, rest) = split_scheme(&options.url)
-                .filter(|it| !["vol", "file"].contains(&it.0))
-                .ok_or_else(|| {
-                    Error(format!("{url} takes no endpoint, region, profile or anonymous"))
-                })?;
+            let (_, rest) = split_remote_scheme(&options.url).ok_or_else(|| {
+                Error(format!("{url} takes no endpoint, region, profile or anonymous"))
+            })?;
             let name = rest.trim_matches('/').replace('/', ":");
             url = format!("vol://{name}");
             config.volumes.insert(name, own);

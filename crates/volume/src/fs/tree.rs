@@ -260,10 +260,8 @@ impl Tree {
         }
         if let Some(ino) = self.child(parent, name) {
             let node = self.node(ino)?;
-            // Azure quotes its tags in one kind of answer and not in the other.
             let is_same = |ours: &Version, theirs: &Version| {
-                (ours.modified, ours.tag.trim_matches('"'))
-                    == (theirs.modified, theirs.tag.trim_matches('"'))
+                (ours.modified, ours.bare_tag()) == (theirs.modified, theirs.bare_tag())
             };
             let stands = match (&node.body, entry.as_ref().map(|it| &it.file)) {
                 _ if node.is_ours() => true,

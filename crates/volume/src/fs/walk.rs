@@ -6,11 +6,12 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
+use forebay_tiers::lock;
+
 use super::Volume;
 use super::blocks::{Origin, SMALL_FILE};
 use super::error::Result;
 use super::tree::{Body, Ino};
-use crate::lock;
 
 const MISSES_TO_START: usize = 8;
 const CREDIT_PER_READ: usize = 256;

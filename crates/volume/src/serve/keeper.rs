@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use forebay_store::{Location, Stop, Stores, split_scheme};
+use forebay_store::{Location, Stop, Stores, split_remote_scheme};
 use forebay_tiers::{Class, Config, System, write_durably};
 use rustix::mount::MountFlags;
 
@@ -112,7 +112,7 @@ fn parse(text: &str) -> std::result::Result<HashMap<String, Wanted>, String> {
 
 fn wanted_for(entry: Entry) -> std::result::Result<Wanted, String> {
     let option = |key| entry.options.get(key).map_or("", |it| it);
-    let is_remote = split_scheme(option("url")).is_some_and(|it| !["file", "vol"].contains(&it.0));
+    let is_remote = split_remote_scheme(option("url")).is_some();
     let options = match (entry.kind, entry.driver()) {
         (Kind::Tmpfs, _) => {
             let size = entry.size.map(|it| format!(",size={it}")).unwrap_or_default();

@@ -5,13 +5,13 @@ use std::io::Read;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use forebay_tiers::{Class, System, write_durably};
+use forebay_tiers::{Class, System, lock, write_durably};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tiny_http::{Header, Request, Response};
 
 use super::ServeOptions;
-use crate::{At, Error, MountOptions, Result, lock, mount_point};
+use crate::{At, Error, MountOptions, Result, mount_point};
 
 const VERSION: u32 = 1;
 const LARGEST_REQUEST: u64 = 1 << 20;
@@ -156,7 +156,7 @@ impl Plugin {
             ))),
             Err(_) => {
                 let url = MountOptions::parse(&options).map_err(Error)?.url;
-                if forebay_store::split_scheme(&url).is_none() && !url.starts_with('/') {
+                if !forebay_store::is_url(&url) && !url.starts_with('/') {
                     return Err(Error(format!(
                         "url must be a URL or an absolute path, not {url:?}"
                     )));

@@ -1,4 +1,4 @@
-//! Local copies of the files that are being written, and their recovery after a crash.
+//! Local copies of the files that are being written.
 //!
 //! ```text
 //! mounts/RANDOM/mount.json   the format's version and the store; locked while its mount runs
@@ -6,22 +6,21 @@
 //! mounts/RANDOM/N.json       where it belongs; only while the store lacks some of it
 //! ```
 
+mod recovery;
+
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use forebay_store::{Bytes, Location, Version};
-use forebay_tiers::{Class, Config, Existing, Lock, Mapping, Place, available_bytes, entries};
+use forebay_tiers::{
+    Class, Config, Existing, Lock, Mapping, Place, available_bytes, entries, lock,
+};
 use serde::{Deserialize, Serialize};
-
-use super::Volume;
-use super::error::Result;
-use super::tree::is_name;
-use crate::{lock, log};
 
 const VERSION: u32 = 1;
 const MOUNT: &str = "mount.json";
@@ -71,7 +70,7 @@ pub(super) struct Stage {
 }
 
 fn base_of(version: &Version) -> (String, i64) {
-    (version.tag.trim_matches('"').into(), version.modified)
+    (version.bare_tag().into(), version.modified)
 }
 
 impl Stages {
@@ -206,58 +205,5 @@ impl Drop for Stage {
         if self.dirty_since.is_none() {
             let _ = fs::remove_file(&self.path);
         }
-    }
-}
-
-impl Volume {
-    /// Uploads what earlier mounts of this store have left.
-    pub(crate) fn recover(&self) {
-        let Stages { place, mount, has_leftovers, .. } = &self.stages;
-        if self.options.is_read_only || !has_leftovers.swap(false, Relaxed) || !place.is_own() {
-            return;
-        }
-        for folder in entries(&self.stages.all()) {
-            let Ok(Some(_held)) = File::open(folder.join(MOUNT)).and_then(Lock::take) else {
-                continue;
-            };
-            let theirs =
-                fs::read(folder.join(MOUNT)).ok().and_then(|it| serde_json::from_slice(&it).ok());
-            if theirs.as_ref() != Some(mount) {
-                let is_unknown = theirs.is_none_or(|it: Mount| it.version != VERSION);
-                if is_unknown && entries(&folder).any(|it| is_note(&it)) {
-                    let folder = folder.display();
-                    log(format_args!("{folder} holds writes that this release cannot upload"));
-                }
-                continue;
-            }
-            let notes = entries(&folder).filter(|it| is_note(it));
-            match notes
-                .filter_map(|note| self.recover_file(&note).err())
-                .inspect(|it| log(it))
-                .count()
-            {
-                0 => drop(fs::remove_dir_all(folder)),
-                _ => has_leftovers.store(true, Relaxed),
-            }
-        }
-    }
-
-    fn recover_file(&self, note_path: &Path) -> Result<()> {
-        let Note { path, base } =
-            serde_json::from_slice(&fs::read(note_path)?).map_err(io::Error::from)?;
-        let content = Mapping::of_file(File::open(note_path.with_extension(""))?)?;
-        if !path.split('/').all(is_name) {
-            return Err(io::Error::other(format!("{} is damaged", note_path.display())).into());
-        }
-        let mut place = self.root.join(&path);
-        if place.stat(&self.stop)?.is_some_and(|now| Some(base_of(&now.version)) != base) {
-            // Neither version may be lost.
-            let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-            place = self.root.join(format!("{path}.recovered-{now}"));
-        }
-        place.write(content, Class::Checkpoint, &self.stop)?;
-        log(format_args!("recovered {place}"));
-
-        Ok(fs::remove_file(note_path)?)
     }
 }
