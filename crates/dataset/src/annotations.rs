@@ -8,9 +8,9 @@ use arrow_buffer::{BooleanBuffer, ScalarBuffer};
 use crate::Dataset;
 
 /// For each object, its polygons, each a list of x and y in turn.
-pub const MASK_POLYGONS: &str = "_mask_polygons";
+pub(crate) const MASK_POLYGONS: &str = "_mask_polygons";
 /// For each object, nothing, or a height, a width and the lengths of runs down the columns.
-pub const MASK_RUNS: &str = "_mask_runs";
+pub(crate) const MASK_RUNS: &str = "_mask_runs";
 
 /// The objects in one image.
 pub struct Annotations<'a> {
@@ -33,9 +33,9 @@ pub struct Annotations<'a> {
 
 /// An object's mask. It has polygons or runs, or neither if there is no mask.
 pub struct Outline {
-    /// As in [`MASK_POLYGONS`].
+    /// Each is a list of x and y in turn.
     pub polygons: Vec<ScalarBuffer<f64>>,
-    /// As in [`MASK_RUNS`].
+    /// Nothing, or a height, a width and the lengths of runs down the columns.
     pub runs: ScalarBuffer<u32>,
 }
 

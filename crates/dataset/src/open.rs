@@ -5,7 +5,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use forebay_store::{BlobWriter, Cache, Catalog, Key, KeyHasher, Location, Source, Stop, Stores};
+use forebay_store::{
+    BlobWriter, Cache, Catalog, Key, KeyHasher, Location, Source, Stop, Stores, is_url,
+};
 use forebay_tiers::Config;
 
 use crate::discover::discover;
@@ -101,10 +103,6 @@ impl Dataset {
         }
         Ok(dataset)
     }
-}
-
-fn is_url(name: &std::ffi::OsStr) -> bool {
-    name.to_str().and_then(forebay_store::split_scheme).is_some()
 }
 
 fn now() -> u128 {

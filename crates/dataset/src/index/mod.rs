@@ -51,7 +51,20 @@ pub(crate) fn is_place(name: &str) -> bool {
 
 /// Whether users do not see a column.
 fn is_hidden(name: &str) -> bool {
-    is_place(name) || name.starts_with("_mask")
+    is_place(name) || is_mask(name)
+}
+
+/// Whether a column holds masks, which are large and only read to be drawn.
+pub(crate) fn is_mask(name: &str) -> bool {
+    name.starts_with("_mask")
+}
+
+/// Every column may have gaps, so that all batches of an index have one schema.
+pub(crate) fn batch_of(
+    columns: impl IntoIterator<Item = (impl AsRef<str>, ArrayRef)>,
+) -> RecordBatch {
+    let nullable = columns.into_iter().map(|(name, column)| (name, column, true));
+    RecordBatch::try_from_iter_with_nullable(nullable).expect("the columns have one length")
 }
 
 /// The name of a source's own column or field, moved out of the way of ours.
@@ -229,8 +242,7 @@ impl Index {
                 columns.push(("class_name", Arc::new(names)));
             }
         }
-        let nullable = columns.into_iter().map(|(name, column)| (name, column, true));
-        RecordBatch::try_from_iter_with_nullable(nullable).expect("the columns have one length")
+        batch_of(columns)
     }
 
     /// The stored columns of these rows, of which there should be at most a chunk's worth.
@@ -249,9 +261,9 @@ impl Index {
             let parts: Vec<_> =
                 used.iter().map(|&it| &**self.chunks[it].batch.column(number)).collect();
             let column = arrow_select::interleave::interleave(&parts, &places);
-            (field.name(), column.expect("chunks have one schema"), true)
+            (field.name(), column.expect("chunks have one schema"))
         });
-        RecordBatch::try_from_iter_with_nullable(columns).expect("the columns have one length")
+        batch_of(columns)
     }
 }
 

@@ -16,7 +16,7 @@ use arrow_ipc::writer::StreamWriter;
 use arrow_select::coalesce::BatchCoalescer;
 use forebay_store::{Blob, BlobWriter, Version};
 
-use super::{CHUNK_ROWS, Fingerprint, Meta, OBJECT, offset_column, size_column};
+use super::{CHUNK_ROWS, Fingerprint, Meta, OBJECT, batch_of, offset_column, size_column};
 use crate::error::{Outcome, refuse};
 
 /// Rows in the making: their keys, and where their bytes lie.
@@ -59,8 +59,7 @@ impl Rows {
             all.push((offset_column(field), Arc::new(offsets.finish())));
             all.push((size_column(field), Arc::new(sizes.finish())));
         }
-        let nullable = all.into_iter().map(|(name, column)| (name, column, true));
-        RecordBatch::try_from_iter_with_nullable(nullable).expect("the columns have one length")
+        batch_of(all)
     }
 }
 

@@ -1,10 +1,12 @@
 //! Reads samples whose order is known beforehand.
 
+mod in_order;
+
 use std::ops::Range;
 use std::sync::Arc;
 
-use forebay_store::{Bytes, Order, Piece, Planned, Prefetcher, Reader, Stop, thread_pool};
-use rayon::prelude::*;
+use forebay_store::{Bytes, Order, Piece, Planned, Prefetcher, Reader, Stop};
+pub use in_order::Fields;
 
 use crate::Dataset;
 use crate::error::Fault;
@@ -15,10 +17,6 @@ const PREFETCH_BYTES: u64 = 128 << 20;
 const TINY_SAMPLE_BYTES: u64 = 32 << 10;
 /// A selection of less than one row in this many is not worth its neighbours.
 const SPARSEST_SELECTION: usize = 20;
-/// A run of [`Dataset::map_in_order`] ends at either of these.
-const RUN_BYTES: u64 = 24 << 20;
-const RUN_SAMPLES: usize = 2048;
-
 /// Why a sample's bytes cannot be had.
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
@@ -132,10 +130,6 @@ impl Dataset {
         Feed { plan, prefetcher, stop: stop.clone() }
     }
 
-    fn need(&self, sample: usize) -> Need {
-        Need { row: self.row(sample), keep: true }
-    }
-
     /// Whether all stored fields of a row seem to be in the node cache.
     pub fn is_cached(&self, reader: &mut SampleReader, row: usize) -> bool {
         let mut pieces =
@@ -146,73 +140,6 @@ impl Dataset {
     /// What one thread needs in order to read.
     pub fn reader(&self) -> SampleReader {
         SampleReader { reader: Reader::new(self.opened.source.clone()), unpacked: Bytes::new() }
-    }
-
-    /// Runs `work` on every sample, on all cores, and hands the results to `collect` in order.
-    /// `work` gets the thread's own state, the row, and a way to read the nth of `fields`.
-    pub fn map_in_order<S: Default, T: Send, E: Send>(
-        &self,
-        fields: Vec<usize>,
-        stop: &Stop,
-        work: impl Fn(&mut S, usize, &mut Fields) -> Result<T, E> + Sync,
-        mut collect: impl FnMut(Vec<T>) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let rows = self.clone();
-        let feed = self.feed(
-            fields,
-            0..self.len(),
-            move |position, _| Some(rows.need(position)),
-            true,
-            stop,
-        );
-        let pool = thread_pool(0).expect("the process can start threads");
-        let mut start = 0;
-        while start < self.len() {
-            let mut bytes = 0;
-            let run = (start..self.len()).take(RUN_SAMPLES).take_while(|&sample| {
-                bytes += self.size(self.row(sample));
-                bytes <= RUN_BYTES
-            });
-            let end = start + run.count().max(pool.current_num_threads()).min(self.len() - start);
-            let one = |(state, reader): &mut (S, SampleReader), position| {
-                work(state, self.row(position), &mut Fields { feed: &feed, reader, position })
-            };
-            let state = || (S::default(), self.reader());
-            collect(pool.install(|| {
-                (start..end).into_par_iter().map_init(state, one).collect::<Result<_, E>>()
-            })?)?;
-            start = end;
-        }
-        Ok(())
-    }
-}
-
-/// The stored fields of the sample that [`Dataset::map_in_order`] is at.
-pub struct Fields<'a> {
-    feed: &'a Feed,
-    reader: &'a mut SampleReader,
-    position: usize,
-}
-
-impl Fields<'_> {
-    /// The nth of the fields that were asked for; none if the sample lacks it.
-    pub fn read(&mut self, nth: usize) -> Result<Option<&[u8]>, ReadError> {
-        self.feed.read(
-            self.reader,
-            Some(self.position),
-            self.feed.plan.dataset.need(self.position),
-            nth,
-        )
-    }
-
-    /// The same, for one that the sample must have.
-    pub fn require(&mut self, nth: usize) -> Result<&[u8], ReadError> {
-        self.feed.require(
-            self.reader,
-            Some(self.position),
-            self.feed.plan.dataset.need(self.position),
-            nth,
-        )
     }
 }
 
