@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -121,6 +123,11 @@ def test_threads_stop_at_the_prefetch_depth(photos):
     assert fifteenth.wait(60)
     threading.Event().wait(0.3)
     assert len(calls) == 15
+
+
+def test_the_import_is_light():
+    code = "import sys, forebay; sys.exit([*{'torch', 'numpy', 'pyarrow'} & {*sys.modules}] or 0)"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_numpy_output_needs_no_torch_and_loading_changes_nothing_around_it(run_script, tmp_path):

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 import forebay
+from commands import command
 from forebay import transforms as T
 from images import dataset_of, encode, photo, write
-from sources import command, npy, samples
+from sources import npy, samples
 
 AUGMENT = [T.RandomResizedCrop(4), T.RandomHorizontalFlip()]
 
@@ -86,6 +87,23 @@ def test_the_end_of_an_epoch(photos, caplog):
     assert "3 samples do not give 4 ranks" in caplog.text
     with pytest.raises(ValueError, match='split="uneven"'):
         ranks(three, 2, 1)
+
+
+def test_a_new_loader_warns_once_of_an_empty_epoch(photos, caplog):
+    forebay.Loader(photos.select(range(3)), 2, True, rank=0, world_size=4, output="numpy")
+    assert caplog.text.count("3 samples do not give 4 ranks") == 1
+
+
+def test_a_split_that_was_refused_for_the_whole_epoch_holds_for_its_rest(photos, monkeypatch):
+    nine, options = photos.select(range(9)), {"split": True, "fields": ["row"], "output": "numpy"}
+    loader = forebay.Loader(nine, 1, **options)
+    next(iter(loader))
+    state = loader.state_dict()
+    monkeypatch.setenv("RANK", "1"), monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(ValueError, match='split="uneven"'):
+        len(loader)
+    loader.load_state_dict(state)
+    assert [rows.item() for (rows,) in loader] == [2, 4, 6, 8]
 
 
 def test_a_skipped_sample_never_costs_a_rank_a_step(tmp_path):

@@ -4,14 +4,13 @@ import atexit
 import os
 import re
 import sys
-import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from forebay import _native
-from forebay._output import NumpyOutput, TorchOutput
+from forebay._output import NumpyOutput, TorchOutput, dtype_name
 
 atexit.register(_native.stop_callbacks)
 os.register_at_fork(after_in_child=_native.forget_callbacks)
@@ -37,11 +36,6 @@ def sample_seed() -> int:
     if seed is None:
         raise RuntimeError("sample_seed() works only inside a transform that a Loader is running")
     return seed
-
-
-def dtype_name(dtype: Any) -> str:
-    """The plain name of a torch or NumPy type."""
-    return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
 
 
 @dataclass(frozen=True)
@@ -158,33 +152,3 @@ class PythonSteps:
         if dtype == "bfloat16":
             image = image.float()
         return np.ascontiguousarray(image, np.uint8 if dtype == "uint8" else np.float32), dtype
-
-
-class Tokenizer:
-    """Calls the user's tokenizer with the texts of a batch."""
-
-    def __init__(
-        self, tokenizer: Callable[[list[str]], Any], field: str, seconds: dict[str, float]
-    ) -> None:
-        self._tokenizer, self._field, self._seconds = tokenizer, field, seconds
-        self.make_list: Callable[[Any], Any] = list
-        # Hugging Face's tokenizers fail if two threads set their padding at once.
-        # A forked child takes a lock of its own.
-        self._turns: dict[int, threading.Lock] = {}
-        seconds["tokenizer"] = 0.0
-
-    def run(self, value: Any) -> Any:
-        texts = [
-            it.decode("utf-8-sig") if type(it) is bytes else it for it in self.make_list(value)
-        ]
-        for text in texts:
-            if not isinstance(text, str):
-                raise TypeError(
-                    f"the tokenizer needs one text for each sample, but a {self._field} is "
-                    f"{text!r:.60}; leave such samples out with filter"
-                )
-        with self._turns.setdefault(os.getpid(), threading.Lock()):
-            start = time.perf_counter()
-            tokens = self._tokenizer(texts)
-            self._seconds["tokenizer"] += time.perf_counter() - start
-        return dict(tokens) if isinstance(tokens, Mapping) else tokens

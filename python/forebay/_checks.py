@@ -37,6 +37,12 @@ def one_of(name: str, value: T, choices: Collection[T]) -> T:
     return value
 
 
+def group(value: Any) -> None:
+    """torch gives a rank that is not in a new group a mere number."""
+    if value is not None and not hasattr(value, "rank"):
+        raise TypeError(f"group must be a process group that has this rank, not {value!r}")
+
+
 def weights(name: str, given: Any, count: int) -> Any:
     """As an array of floats."""
     import numpy as np

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from forebay import _native
-from forebay._callables import Untranslated, dtype_name
+from forebay._callables import Untranslated
+from forebay._output import dtype_name
 from forebay._steps import Recipe
 from forebay.transforms import Normalize, ToDtype
 from forebay.transforms._base import walk

@@ -3,35 +3,29 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from forebay import _checks, _native
+from forebay import _checks, _native, _tokenizer
+from forebay._dataset import Dataset
+from forebay._mix import Mix, datasets_in
 from forebay._output import NumpyOutput
 
 Maker = Callable[[Any], Any]
 
 
-_TEXTS = ("txt", "text", "caption")
-
-
-def check(fields: Sequence[str] | None, natural: list[str], offered: Sequence[str]) -> list[str]:
-    if fields is None:
-        return natural
-    if isinstance(fields, str) or not fields:
-        raise TypeError(f"fields must be a list of one or more names, not {fields!r}")
-    return [_checks.one_of("each field", field, offered) for field in fields]
-
-
-def texts(fields: Sequence[str]) -> list[str]:
-    return [it for it in fields if it.rsplit(".", 1)[-1].lower() in _TEXTS]
-
-
-def text_among(fields: Sequence[str]) -> str:
-    """The field that a tokenizer is for."""
-    found = texts(fields)
-    if len(found) != 1:
-        raise ValueError(
-            f"a tokenizer needs exactly one of the fields {_TEXTS}, but they are {list(fields)}"
-        )
-    return found[0]
+def choose(source: Dataset | Mix, given: Sequence[str] | None, has_tokenizer: bool) -> list[str]:
+    first, offered = datasets_in(source)[0]._native, source.fields
+    if given is None:
+        fields = first.natural_fields
+        if has_tokenizer and "image" in fields:
+            # img2dataset writes each caption twice: as a member, and within the JSON.
+            stored = _tokenizer.texts(first.stored_fields)
+            fields = ["image", _tokenizer.text_among(stored or offered)]
+    elif isinstance(given, str) or not given:
+        raise TypeError(f"fields must be a list of one or more names, not {given!r}")
+    else:
+        fields = [_checks.one_of("each field", field, offered) for field in given]
+    if isinstance(source, Mix):
+        source._check(fields)
+    return fields
 
 
 def maker(field: str, kind: str, datasets: Sequence[_native.Dataset], output: NumpyOutput) -> Maker:

@@ -63,13 +63,9 @@ class Ingest:
     def __init__(
         self, datasets: Mapping[str, Source] | Source | None = None, split: Split = "train"
     ) -> None:
-        named = (
-            {}
-            if datasets is None
-            else {TRAIN: datasets}
-            if isinstance(datasets, Source)
-            else datasets
-        )
+        named = {} if datasets is None else datasets
+        if isinstance(named, Source):
+            named = {TRAIN: named}
         if not isinstance(named, Mapping) or not all(
             isinstance(it, Source) for it in named.values()
         ):
@@ -142,7 +138,7 @@ def is_split(name: str, split: str | Sequence[str]) -> bool:
 
 def _check_workers(workers: Sequence[Worker] | int) -> list[Worker]:
     if isinstance(workers, int):
-        return list(map(Worker, range(_checks.integer("workers", workers, 1, 2**20))))
+        return list(map(Worker, range(_checks.integer("workers", workers, 1, _split.MAX_RANKS))))
     workers = list(workers)
     if not workers or not all(isinstance(worker, Worker) for worker in workers):
         raise TypeError(

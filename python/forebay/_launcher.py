@@ -50,6 +50,13 @@ def node_count() -> int | None:
     return _number("GROUP_WORLD_SIZE")
 
 
+def first_said(group: Any, key: str, own: str) -> str:
+    """What the first rank to come has said, through the group's store, so that none waits."""
+    # The store outlives a restart of the ranks.
+    key = f"forebay/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}/{key}"
+    return str(group.get_group_store().compare_set(key, "", own).decode())
+
+
 def _number(*names: str) -> int | None:
     values = (os.environ.get(name, "") for name in names)
     return next((int(value) for value in values if value.isdecimal()), None)

@@ -1,27 +1,27 @@
 """The loader."""
 
-import contextlib
-import functools
-import operator
-import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, Literal
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, Literal
 
-from forebay import _checks, _fields, _launcher, _native
-from forebay._callables import Tokenizer
+from forebay import _checks, _fields
 from forebay._dataset import Dataset
-from forebay._epochs import MAX_COUNT, Deliveries, Epochs, logger
+from forebay._epochs import MAX_COUNT, Deliveries, Epochs
 from forebay._ingest import Shard
 from forebay._mix import Mix
+from forebay._native_engine import NativeEngine
 from forebay._output import NumpyOutput, TorchOutput
 from forebay._position import Mark
 from forebay._sampling import Weights
 from forebay._source import Source
-from forebay._split import Part
 from forebay._stats import Stats
-from forebay._steps import Compiled, Recipe
-from forebay._wrapped import Threads, Wrapped
+from forebay._steps import Recipe
+from forebay._wrapped import Wrapped
+from forebay._wrapped_engine import WrappedEngine
 from forebay.transforms._base import Steps
+
+if TYPE_CHECKING:
+    from forebay._device import Device
 
 _MAX_THREADS = 1024
 
@@ -98,7 +98,6 @@ class Loader(Epochs):
         samples_per_epoch: int | None = None,
         aspect_groups: int | None = None,
     ) -> None:
-        self._build: Callable[..., _native.Loader] | None = None
         super().__init__(
             dataset,
             batch_size,
@@ -123,7 +122,7 @@ class Loader(Epochs):
             threads = _checks.integer("threads", threads, 1, _MAX_THREADS)
         if prefetch is not None:
             prefetch = _checks.integer("prefetch", prefetch, 1, MAX_COUNT)
-        self._as_dict, self._threads = as_dict, None
+        self._engine: NativeEngine | WrappedEngine
         self._fields: list[str] = []
         if isinstance(source, Wrapped):
             if any([transform, fields, as_dict, tokenizer, is_skipping, masks, crowds]):
@@ -131,62 +130,32 @@ class Loader(Epochs):
                     "a wrapped dataset makes its own samples, so the loader takes no transform, "
                     "fields, as_dict, tokenizer, on_error, masks or crowds"
                 )
-            threads = threads or _native.own_cores(_launcher.local_ranks())
-            self._threads = Threads(source, arrays.collate, threads, prefetch)
-            self._device = _device(device, is_torch, Recipe(None), [])
+            target = _device(device, is_torch, Recipe(None), [])
+            self._engine = WrappedEngine(source, arrays.collate, target, threads, prefetch)
             return
 
         assert isinstance(source, Dataset | Mix)
-        datasets = [it._native for it in (source.datasets if isinstance(source, Mix) else [source])]
-        self._fields = _fields.check(fields, datasets[0].natural_fields, source.fields)
-        if tokenizer is not None and fields is None and "image" in self._fields:
-            # img2dataset writes each caption twice: as a member, and within the JSON.
-            stored = _fields.texts(datasets[0].stored_fields)
-            self._fields = ["image", _fields.text_among(stored or source.fields)]
-        if isinstance(source, Mix):
-            source._check(self._fields)
-        if masks and "target" not in self._fields:
-            raise ValueError(
-                f'masks=True needs the field "target", but the fields are {self._fields}'
-            )
-        recipe = Recipe(transform)
-        self._device = _device(device, is_torch, recipe, self._fields)
-        self._compiled = Compiled(recipe, datasets[0], self._fields, arrays)
-        self._text = None
-        if tokenizer is not None:
-            text = _fields.text_among(self._fields)
-            self._text = self._fields.index(text)
-            self._tokenizer = Tokenizer(tokenizer, text, self._compiled.seconds)
-        self._reported: set[str] = set()
+        fields = self._fields = _fields.choose(source, fields, tokenizer is not None)
+        if masks and "target" not in fields:
+            raise ValueError(f'masks=True needs the field "target", but the fields are {fields}')
         _checks.one_of("decoded_cache", decoded_cache, ("auto", True, False))
-        self._build = functools.partial(
-            _native.Loader,
-            datasets,
-            fields=self._fields,
-            is_mix=isinstance(source, Mix),
-            views=self._compiled.views,
-            mixing=self._compiled.mixing,
-            tokenizer=None if self._text is None else (self._text, weakref.proxy(self._tokenizer)),
-            threads=threads,
-            prefetch=prefetch,
-            skip_bad_samples=is_skipping,
-            fast_decode=_checks.one_of("decode", decode, ("exact", "fast")) == "fast",
-            decoded_cache=None if decoded_cache == "auto" else bool(decoded_cache),
-            apply_exif=bool(apply_exif_orientation),
-            channels_last=bool(channels_last),
-            masks=bool(masks),
-            crowds=bool(crowds),
+        options = {
+            "threads": threads,
+            "prefetch": prefetch,
+            "skip_bad_samples": is_skipping,
+            "fast_decode": _checks.one_of("decode", decode, ("exact", "fast")) == "fast",
+            "decoded_cache": None if decoded_cache == "auto" else bool(decoded_cache),
+            "apply_exif": bool(apply_exif_orientation),
+            "channels_last": bool(channels_last),
+            "masks": bool(masks),
+            "crowds": bool(crowds),
+        }
+        recipe = Recipe(transform)
+        # Before the recipe is compiled, as a device may take over its end.
+        target = _device(device, is_torch, recipe, fields)
+        self._engine = NativeEngine(
+            source, self._course, fields, as_dict, recipe, tokenizer, arrays, target, options
         )
-        self._take(self._part)
-        kinds = zip(self._fields, self._native.field_kinds, strict=True)
-        self._makers = [_fields.maker(field, kind, datasets, arrays) for field, kind in kinds]
-        if self._text is not None:
-            self._tokenizer.make_list = self._makers[self._text]
-
-    def _take(self, part: Part) -> None:
-        super()._take(part)
-        if self._build:
-            self._native = self._build(self._course, local_ranks=_launcher.local_ranks())
 
     @property
     def fields(self) -> list[str]:
@@ -194,53 +163,20 @@ class Loader(Epochs):
 
     def stats(self) -> Stats:
         """Where the time went, and how long the loop waited."""
-        if self._threads:
-            return self._threads.stats()
-        return Stats(**self._native.stats(), python_steps=dict(self._compiled.seconds))
+        return self._engine.stats()
 
     def __iter__(self) -> Iterator[Any]:
-        return self._iterate(self._start_wrapped if self._threads else self._start)
+        return self._iterate(self._start)
 
-    @contextlib.contextmanager
-    def _start_wrapped(self, mark: Mark) -> Iterator[Deliveries]:
-        assert self._threads
-        with self._threads.start(self._course.rest(*mark)) as deliveries:
-            yield self._device.ahead(deliveries) if self._device else deliveries
-
-    @contextlib.contextmanager
-    def _start(self, mark: Mark) -> Iterator[Deliveries]:
-        with contextlib.closing(self._native.start(*mark)) as epoch:
-            deliveries = self._deliveries(epoch)
-            yield (
-                (
-                    dict(zip(self._fields, values, strict=True))
-                    if self._as_dict
-                    else tuple(values),
-                    it,
-                )
-                for values, it in (self._device.ahead(deliveries) if self._device else deliveries)
-            )
-
-    def _deliveries(self, epoch: _native.Epoch) -> Iterator[tuple[list[Any], int]]:
+    def _start(self, mark: Mark) -> AbstractContextManager[Deliveries]:
+        if isinstance(self._engine, WrappedEngine):
+            return self._engine.start(self._course.rest(*mark))
         # A rank that passed over an empty batch would fall out of step.
         keeps_empty = len(self._part.nodes) > 1 and not self._is_uneven
-        # A `for` loop would take a transform's StopIteration for the end of the epoch.
-        while delivery := epoch.next():
-            values, tokens, count, skipped, samples = delivery
-            for message in skipped:
-                if message not in self._reported:
-                    self._reported.add(message)
-                    logger.warning("skipping a sample: %s", message)
-            if count or keeps_empty:
-                values = list(map(operator.call, self._makers, values))
-                if self._text is not None and count:
-                    values[self._text] = tokens
-                yield values, samples
-        if failure := self._native.take_cache_failure():
-            logger.warning("%s; what it lacks is fetched again", failure)
+        return self._engine.start(self._course, mark, keeps_empty)
 
 
-def _device(device: Any, is_torch: bool, recipe: Recipe, fields: Sequence[str]) -> Any:
+def _device(device: Any, is_torch: bool, recipe: Recipe, fields: Sequence[str]) -> "Device | None":
     if device is None or str(device) == "cpu":
         return None
     if not is_torch:

@@ -1,13 +1,12 @@
 """Several datasets as one."""
 
 import functools
-import hashlib
 from collections.abc import Sequence
 from typing import Any
 
 from forebay import _checks, _native
 from forebay._dataset import Dataset
-from forebay._source import Source
+from forebay._source import Source, digest
 
 _MOST_DATASETS = 1024
 _OF_CLASSES = ("label", "class_name", "target")
@@ -44,17 +43,13 @@ class Mix(Source):
     @property
     def fields(self) -> list[str]:
         """Those that all datasets have, and "source", the number of a sample's dataset."""
-        shared = (
-            it
-            for it in self.datasets[0].fields
-            if all(it in other.fields for other in self.datasets)
-        )
-        return ["source", *(it for it in shared if it != "source")]
+        first, *others = (it.fields for it in self.datasets)
+        shared = set(first).intersection(*others) - {"source"}
+        return ["source", *(it for it in first if it in shared)]
 
     @functools.cached_property
     def _fingerprint(self) -> str:
-        parts = " ".join(it._fingerprint for it in self.datasets)
-        return hashlib.sha256(parts.encode()).hexdigest()[:16]
+        return digest(" ".join(it._fingerprint for it in self.datasets).encode())
 
     def _check(self, fields: Sequence[str]) -> None:
         """Raises if a field would not mean the same in all datasets."""
@@ -64,12 +59,12 @@ class Mix(Source):
                 return dataset.classes, dataset.has_boxes and field == "target"
             return field in dataset.stored_fields, dataset.window, dataset.array_type
 
-        first = self.datasets[0]._native
+        first, shared = self.datasets[0]._native, self.fields
         for other in (it._native for it in self.datasets[1:]):
             for field in fields:
-                if field not in self.fields:
+                if field not in shared:
                     raise ValueError(
-                        f"not all datasets have the field {field!r}; choose from {self.fields}"
+                        f"not all datasets have the field {field!r}; choose from {shared}"
                     )
                 if meaning(first, field) != meaning(other, field):
                     differ = "type or length"
@@ -88,3 +83,10 @@ def mix(datasets: Sequence[Dataset], weights: Sequence[float] | None = None) -> 
     through all its samples before it repeats one, whatever the epochs.
     """
     return Mix(datasets, weights)
+
+
+def datasets_in(source: Source) -> list[Dataset]:
+    """A wrapped dataset has none."""
+    if isinstance(source, Mix):
+        return source.datasets
+    return [source] if isinstance(source, Dataset) else []

@@ -4,6 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 
+def dtype_name(dtype: Any) -> str:
+    """The plain name of a torch or NumPy type."""
+    return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+
+
 class NumpyOutput:
     def __init__(self, channels_last: bool) -> None:
         import numpy

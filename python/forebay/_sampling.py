@@ -1,13 +1,11 @@
 """How an epoch is drawn: each sample once, by weight, in repeats, or in groups."""
 
-import hashlib
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 from forebay import _checks, _native
-from forebay._dataset import Dataset
-from forebay._mix import Mix
-from forebay._source import Source
+from forebay._mix import Mix, datasets_in
+from forebay._source import Source, digest
 from forebay._state import EACH_ONCE
 
 Weights: TypeAlias = Sequence[float] | Literal["balanced"] | Any
@@ -63,41 +61,36 @@ class Sampling:
             samples, len=self.length, repeats=repeats, weights=weights, parts=parts, groups=groups
         )
         described: dict[str, Any] = {
-            "weights": None if weights is None else _digest(weights.astype("<f8").tobytes()),
+            "weights": None if weights is None else digest(weights.astype("<f8").tobytes()),
             "shares": parts and [it[1] for it in parts],
             "repeats": repeats > 1 and repeats,
-            "groups": groups and _digest(groups),
+            "groups": groups and digest(groups),
         }
         self.description = (
             ", ".join(f"{key} {it}" for key, it in described.items() if it) or EACH_ONCE
         )
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
-
-
-def _column(source: Source, name: str, purpose: str) -> Any:
+def _columns(source: Source, names: Sequence[str], purpose: str) -> list[Any]:
     """As floats, with NaN where a sample has no value."""
     import numpy as np
 
-    datasets = source.datasets if isinstance(source, Mix) else [source]
-    columns = []
-    for dataset in datasets:
-        if (
-            not isinstance(dataset, Dataset)
-            or name not in dataset.fields
-            or name in dataset._native.stored_fields
-        ):
-            raise ValueError(f"{purpose} needs the column {name!r}, which {dataset!r} lacks")
-        columns.append(dataset.index[name].cast("float64").to_numpy())
-    return np.concatenate(columns)
+    datasets = datasets_in(source)
+    for name in names:
+        lacking = (
+            it for it in datasets if name not in it.fields or name in it._native.stored_fields
+        )
+        if (culprit := next(lacking, None) if datasets else source) is not None:
+            raise ValueError(f"{purpose} needs the column {name!r}, which {culprit!r} lacks")
+    indexes = (it.index for it in datasets)
+    parts = [[index[name].cast("float64").to_numpy() for name in names] for index in indexes]
+    return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
 
 def _balanced(source: Source) -> Any:
     import numpy as np
 
-    labels = _column(source, "label", 'weights="balanced"')
+    (labels,) = _columns(source, ["label"], 'weights="balanced"')
     _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
     return np.where(np.isnan(labels), 0, 1 / counts[classes])
 
@@ -106,6 +99,6 @@ def _groups(source: Source, factor: int) -> bytes:
     """torchvision's: the limits lie evenly, on a log scale, from a ratio of 1/2 to 2."""
     import numpy as np
 
-    width, height = (_column(source, it, "aspect_groups") for it in ("width", "height"))
+    width, height = _columns(source, ["width", "height"], "aspect_groups")
     limits = 2 ** np.linspace(-1, 1, 2 * factor + 1) if factor else [1.0]
     return bytes(np.searchsorted(limits, width / np.maximum(height, 1), "right").astype(np.uint8))

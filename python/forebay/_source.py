@@ -1,5 +1,6 @@
 """What a loader can be given."""
 
+import hashlib
 from abc import ABC, abstractmethod
 
 
@@ -18,3 +19,8 @@ class Source(ABC):
     @abstractmethod
     def _fingerprint(self) -> str:
         """Tells these samples from others, wherever they lie."""
+
+
+def digest(content: bytes) -> str:
+    """As long as a fingerprint. States hold it, so it must never change."""
+    return hashlib.sha256(content).hexdigest()[:16]

@@ -1,14 +1,13 @@
 """Which part of each epoch is this process's."""
 
 import collections
-import os
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from forebay import _checks, _launcher, _native
 
-_MAX_RANKS = 2**20
+MAX_RANKS = 2**20
 
 _comparisons: collections.Counter[Hashable] = collections.Counter()
 
@@ -58,7 +57,7 @@ class Sharing:
             if given != size:
                 rank, size = (
                     (0 if given == 1 else None),
-                    _checks.integer("world_size", given, 1, _MAX_RANKS),
+                    _checks.integer("world_size", given, 1, MAX_RANKS),
                 )
         if self.rank is not None:
             rank = _checks.integer(f"rank, with a world_size of {size},", self.rank, 0, size - 1)
@@ -74,8 +73,7 @@ class Sharing:
     def _in_group(self) -> tuple[int, int]:
         if self.rank is not None or self.world_size is not None:
             raise ValueError("pass either group, or rank and world_size")
-        if not hasattr(self.group, "rank"):
-            raise TypeError(f"group must be a process group that has this rank, not {self.group!r}")
+        _checks.group(self.group)
         return self.group.rank(), self.group.size()
 
     def _nodes(self, size: int, is_told: bool) -> tuple[int, ...]:
@@ -92,10 +90,7 @@ class Sharing:
         return numbered([rank * count // size for rank in range(size)])
 
     def compare(self, part: Part, batch_size: int, ours: str) -> None:
-        """Raises if another rank has described its loader differently.
-
-        It goes through the process group's key-value store, so no rank waits for another.
-        """
+        """Raises if another rank has described its loader differently."""
         module = _launcher.distributed()
         group = self.group or (module and module.group.WORLD)
         if (
@@ -106,8 +101,7 @@ class Sharing:
             return
         kind = (group.group_name, self.shuffle, batch_size)
         _comparisons[kind] += 1
-        key = f"forebay/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}/{kind}/{_comparisons[kind]}"
-        first = group.get_group_store().compare_set(key, "", f"{part.rank} {ours}").decode()
+        first = _launcher.first_said(group, f"{kind}/{_comparisons[kind]}", f"{part.rank} {ours}")
         rank, theirs = first.split(" ", 1)
         if theirs != ours:
             raise _native.DatasetError(

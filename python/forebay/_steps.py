@@ -7,8 +7,8 @@ from typing import Any
 
 from forebay import _native
 from forebay import transforms as T
-from forebay._callables import BOXES_STAY, PythonSteps, Untranslated, dtype_name
-from forebay._output import NumpyOutput, TorchOutput
+from forebay._callables import BOXES_STAY, PythonSteps, Untranslated
+from forebay._output import NumpyOutput, TorchOutput, dtype_name
 from forebay._translate import translate
 from forebay.transforms._augment import BatchMix
 from forebay.transforms._base import Container, Leaf, Steps, walk
@@ -33,7 +33,8 @@ class Recipe:
             if isinstance(step, BatchMix):
                 raise ValueError(f"{step!r} mixes batches, so it must end a list that has no Views")
         if self.mixing and not all(map(_is_native, walk(self.views[0]))):
-            # Only a native step puts the images into the batch's own memory.
+            # Mixing works in the batch's own memory, where only a native step puts an image.
+            # This one changes no pixel.
             self.views[0].append(T.Pad(0))
 
     def all(self) -> list[Any]:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from forebay import _checks
-from forebay._callables import dtype_name
 from forebay._dataset import Dataset, Url
+from forebay._output import dtype_name
 
 _LONGEST_WINDOW = 2**24
 _DTYPES = ("uint16", "uint32", "uint8", "int16", "int32", "int64")

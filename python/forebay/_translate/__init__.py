@@ -9,13 +9,14 @@ from dataclasses import replace
 from typing import Any
 
 from forebay import transforms as T
-from forebay._callables import ImageType, Untranslated, dtype_name
+from forebay._callables import ImageType, Untranslated
+from forebay._output import dtype_name
 from forebay._translate import timm, torchvision
 from forebay.transforms._augment import BatchMix
 from forebay.transforms._base import Branching, Compose, Container, walk
 
-_FROM_PIL = ("ToTensor", "PILToTensor", "ToImage")
-_OF_TENSORS = ("ToPILImage", "ToDtype", "ConvertImageDtype", "Normalize", "RandomErasing")
+_FROM_PIL = {"ToTensor", "PILToTensor", "ToImage"}
+_OF_TENSORS = {"ToPILImage", "ToDtype", "ConvertImageDtype", "Normalize", "RandomErasing"}
 
 
 def translate(steps: Sequence[Any], start: ImageType | None = None) -> list[Any]:
@@ -55,13 +56,11 @@ def _expected(steps: Sequence[Any], flat: list[Any], start: ImageType | None) ->
     """What the list was written for. Its first conversion tells, or else its version."""
     dtype = start.dtype if start else "uint8"
     classes = [{torchvision.name_of(it) for it in type(step).__mro__} - {None} for step in flat]
-    # The user's own step may be the one that makes a tensor.
-    until_own = itertools.takewhile(lambda it: it and "Lambda" not in it, classes)
-    tells = [it for it in classes if not it.isdisjoint(_FROM_PIL + _OF_TENSORS)][:1]
-    is_from_pil = any(not it.isdisjoint(_FROM_PIL) for it in tells)
-    is_of_tensors = any(it in tells for it in until_own) and not is_from_pil
+    telling = next((it for it in classes if it & (_FROM_PIL | _OF_TENSORS)), set())
+    # After a step of the user's own, a need for tensors tells nothing: that step may make them.
+    is_telling_first = telling in itertools.takewhile(lambda it: it and "Lambda" not in it, classes)
     is_v1 = any(torchvision.is_v1(it) for it in steps if torchvision.name_of(type(it)) == "Compose")
-    if dtype == "uint8" and (is_from_pil or (is_v1 and not is_of_tensors)):
+    if dtype == "uint8" and (telling & _FROM_PIL or (is_v1 and not is_telling_first)):
         return ImageType("pil", dtype)
     is_torchs = any(classes) or list(steps) != flat
     return ImageType("tensor" if is_torchs else "array", dtype)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from statistics import NormalDist
 from typing import Any
 
 from forebay import transforms as T
@@ -97,6 +96,8 @@ def _effect(op: Any) -> T.Transform:
     if op.magnitude_std == math.inf:
         magnitudes = [op.magnitude * it for it in shares]
     elif op.magnitude_std > 0:
+        from statistics import NormalDist
+
         magnitudes = list(map(NormalDist(op.magnitude, op.magnitude_std).inv_cdf, shares))
     levels = [
         max(0, min(it, op.magnitude_max or _FULL_MAGNITUDE)) / _FULL_MAGNITUDE for it in magnitudes

@@ -15,13 +15,8 @@ _OF_ANY_IMAGE = {
 _OF_BYTES = {
     *("ColorJitter", "RandomPhotometricDistort", "Grayscale", "RandomGrayscale", "GaussianBlur"),
     *("RandomSolarize", "RandomInvert", "RandomPosterize", "RandomAdjustSharpness"),
-    *(
-        "RandomAutocontrast",
-        "RandomEqualize",
-        "RandAugment",
-        "TrivialAugmentWide",
-        "RandomRotation",
-    ),
+    *("RandomAutocontrast", "RandomEqualize"),
+    *("RandAugment", "TrivialAugmentWide", "RandomRotation"),
 }
 _WITHOUT_EFFECT = ("Identity", "ClampBoundingBoxes")
 

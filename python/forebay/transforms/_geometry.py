@@ -92,7 +92,7 @@ class RandomHorizontalFlip(Leaf):
     p: float = 0.5
 
     def _compile(self) -> _native.Transform:
-        return _native.Transform.random_horizontal_flip(_checks.real("p", self.p, 0, 1))
+        return _native.Transform.random_horizontal_flip(_arguments.probability(self.p))
 
 
 @dataclass
@@ -102,7 +102,7 @@ class RandomVerticalFlip(Leaf):
     p: float = 0.5
 
     def _compile(self) -> _native.Transform:
-        return _native.Transform.random_vertical_flip(_checks.real("p", self.p, 0, 1))
+        return _native.Transform.random_vertical_flip(_arguments.probability(self.p))
 
 
 @dataclass

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from forebay import _checks, _native
-from forebay._callables import dtype_name
+from forebay._output import dtype_name
 from forebay.transforms import _arguments
 from forebay.transforms._base import Leaf
 
@@ -52,7 +52,7 @@ class RandomErasing(Leaf):
     def _compile(self) -> _native.Transform:
         is_noise = isinstance(self.value, str) and _checks.one_of("value", self.value, ["random"])
         return _native.Transform.random_erasing(
-            _checks.real("p", self.p, 0, 1),
+            _arguments.probability(self.p),
             _arguments.span("scale", self.scale, 0, 1),
             _arguments.ratio(self.ratio),
             None if is_noise else _arguments.channels("value", self.value),
