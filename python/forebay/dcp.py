@@ -25,6 +25,7 @@ from forebay._checkpoint.part import file_name
 from forebay._checkpoint.run import Save, logger
 from forebay._checkpoint.saver import Draft
 from forebay._native import CheckpointError, DamagedCheckpointError, GoneError
+from forebay._output import dtype_name
 
 __all__ = ["Reader", "Writer", "restore", "save"]
 
@@ -44,7 +45,6 @@ def restore(
     checkpoints: Checkpointer, state: dict[str, Any], step: int | None = None
 ) -> int | None:
     """`dcp.load` from the last whole save, or from `step`. Returns its step, or else None."""
-
     passed_over: dict[tuple[int, int], DamagedCheckpointError | GoneError] = {}
     while True:
         reader = Reader(checkpoints, step, _passed_over=passed_over)
@@ -115,6 +115,9 @@ class _Plain:
     def validate_checkpoint_id(cls, checkpoint_id: str | os.PathLike[str]) -> bool:
         return False
 
+    def prepare_local_plan(self, plan: Any) -> Any:
+        return plan
+
     def prepare_global_plan(self, plans: Any) -> Any:
         return plans
 
@@ -140,9 +143,6 @@ class Writer(_Plain, dcp.StorageWriter):
         if not kwargs.get("use_collectives", True):
             raise ValueError("forebay.dcp.Writer needs use_collectives=True")
         self._is_coordinator = is_coordinator
-
-    def prepare_local_plan(self, plan: Any) -> Any:
-        return plan
 
     def write_data(self, plan: Any, planner: Any) -> Future[list[WriteResult]]:
         part: dict[str, Any] = {}
@@ -179,7 +179,7 @@ class Writer(_Plain, dcp.StorageWriter):
                 return owners[name, ()]
             corners = ((tuple(it.offsets), tuple(it.sizes)) for it in entry.chunks)
             shards = [(corner, size, owners.get((name, corner))) for corner, size in corners]
-            return str(entry.properties.dtype).removeprefix("torch."), tuple(entry.size), shards
+            return dtype_name(entry.properties.dtype), tuple(entry.size), shards
 
         with draft:
             entries = {
@@ -250,9 +250,6 @@ class Reader(_Plain, dcp.StorageReader):
         self, metadata: Metadata, is_coordinator: bool, *args: Any, **kwargs: Any
     ) -> None:
         pass
-
-    def prepare_local_plan(self, plan: Any) -> Any:
-        return plan
 
     def read_data(self, plan: Any, planner: Any) -> Future[None]:
         by_owner: dict[int, list[ReadItem]] = defaultdict(list)

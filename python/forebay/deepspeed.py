@@ -17,7 +17,7 @@ from forebay import _native
 from forebay._checkpoint import decode, encode, settings
 from forebay._checkpoint.ending import close_with
 from forebay._checkpoint.finder import find
-from forebay._checkpoint.plain import with_foreign
+from forebay._checkpoint.plain import fetch_share, with_foreign
 from forebay._checkpoint.run import Save, list_saves, open_run
 from forebay._checkpoint.saver import Draft, Saver
 from forebay._checkpoint.team import Team, whole_job
@@ -195,9 +195,9 @@ class CheckpointEngine(TorchCheckpointEngine):  # type: ignore[misc]
             found = find(
                 run,
                 self._team,
-                self._fetch_own,
-                None,
-                lambda saves: _choose(run, saves, load_dir, tag),
+                # Before anything is loaded, since DeepSpeed cannot turn back half-way.
+                lambda save: fetch_share(save, self._team, f"{save.tag}/"),
+                choose=lambda saves: _choose(run, saves, load_dir, tag),
             )
         if found is None:
             return stock(load_dir, tag, *args, **kwargs)
@@ -215,17 +215,6 @@ class CheckpointEngine(TorchCheckpointEngine):  # type: ignore[misc]
             with _set(self, _open=open_file):
                 path, client_state = stock(root, save.tag, *args, **kwargs)
         return path and f"{run.url}/{os.path.relpath(path, root)}", client_state
-
-    def _fetch_own(self, save: Save) -> dict[str, _native.Archive]:
-        """Each file is verified by one rank first, since DeepSpeed cannot turn back half-way."""
-        names = (
-            name
-            for name, owner in save.owners.items()
-            if owner % self._team.size == self._team.rank
-        )
-        return {
-            name: save.read(name).fetched() for name in names if name.startswith(f"{save.tag}/")
-        }
 
 
 def _pointer(folder: Any) -> Any:

@@ -11,7 +11,7 @@ from forebay import _checks, _native
 from forebay._checkpoint import decode, encode
 from forebay._checkpoint.plain import read_file
 from forebay._checkpoint.run import Url, open_run
-from forebay._checkpoint.saver import Policy, Saver
+from forebay._checkpoint.saver import MOST_IN_MEMORY, Policy, Saver
 from forebay._checkpoint.team import Team
 
 __all__ = ["CheckpointIO"]
@@ -21,7 +21,7 @@ class CheckpointIO(_Base):  # type: ignore[misc]
     """For `Trainer(plugins=[CheckpointIO()])`. The files that appear are ordinary checkpoints."""
 
     def __init__(self, keep_in_memory: int = 2) -> None:
-        self._policy = Policy(_checks.integer("keep_in_memory", keep_in_memory, 1, 1000))
+        self._policy = Policy(_checks.integer("keep_in_memory", keep_in_memory, 1, MOST_IN_MEMORY))
         self._savers: dict[str, Saver] = {}
         # After a teardown, the step that training stands still at, once a save has told it.
         self._idle_at: list[int | None] | None = None

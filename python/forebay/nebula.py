@@ -7,7 +7,7 @@ from typing import Any
 from forebay import _checks, _native
 from forebay._checkpoint import decode, encode, settings
 from forebay._checkpoint.finder import find
-from forebay._checkpoint.plain import with_foreign
+from forebay._checkpoint.plain import fetch_share, with_foreign
 from forebay._checkpoint.run import Save, Url, list_saves, open_run
 from forebay._checkpoint.saver import Draft, Policy, Saver
 from forebay._checkpoint.team import Team, insist_on_one_writer, those_who_come, whole_job
@@ -155,11 +155,8 @@ class Checkpoint:
     @classmethod
     def _of(cls, save: Save, archives: dict[str, _native.Archive] | None = None) -> "Checkpoint":
         checkpoint = cls(save.tag, len(save.owners))
-        checkpoint._found, checkpoint._is_committed, checkpoint._archives = (
-            save,
-            True,
-            archives or {},
-        )
+        checkpoint._found, checkpoint._archives = save, archives or {}
+        checkpoint._is_committed = True
         return checkpoint
 
 
@@ -187,13 +184,12 @@ def get_latest_checkpoint(persist_path: Url | None = None) -> Checkpoint | None:
     # Where a job resumes from, its ranks must agree. Later calls may come from any rank alone.
     team = Team(run) if run.url in _asked else those_who_come(run)
     _asked.add(run.url)
-
-    def check(save: Save) -> dict[str, _native.Archive]:
-        """Each file is checked by one rank, and kept, as that rank is likely to load it."""
-        names = [name for name, owner in save.owners.items() if owner % team.size == team.rank]
-        return {name: save.read(name).fetched() for name in names}
-
-    found = find(run, team, check, None, lambda saves: with_foreign(run, saves, None))
+    found = find(
+        run,
+        team,
+        lambda save: fetch_share(save, team),
+        choose=lambda saves: with_foreign(run, saves, None),
+    )
     return Checkpoint._of(*found) if found else None
 
 

@@ -1,1 +1,1 @@
-"""What every front for checkpoints shares. Importing any of it but `run` imports torch."""
+"""What every front for checkpoints shares. Most of it imports torch."""

@@ -16,14 +16,13 @@ from forebay._checkpoint.ending import close_with
 from forebay._checkpoint.finder import find
 from forebay._checkpoint.part import Part, file_name
 from forebay._checkpoint.run import Save, Url, list_saves, logger, open_run, without_collections
-from forebay._checkpoint.saver import Draft, Policy, Saver
+from forebay._checkpoint.saver import LONGEST_INTERVAL, MOST_IN_MEMORY, Draft, Policy, Saver
 from forebay._checkpoint.team import Team, insist_on_one_writer, whole_job
 from forebay._native import CheckpointError
 
 T = TypeVar("T")
 
 _MOST = 2**63 - 1
-_YEAR = 365 * 24 * 3600
 # Marks the saves of torch.distributed.checkpoint.
 SHARDED = "sharded"
 
@@ -61,8 +60,7 @@ class Checkpointer:
     ) -> None:
         if keep is None and (keep_every is not None or keep_best):
             raise ValueError("keep_every and keep_best spare saves from keep; without it all stay")
-        if group is not None and not hasattr(group, "rank"):
-            raise TypeError(f"group must be a process group that has this rank, not {group!r}")
+        _checks.group(group)
         retention = {
             "last": None if keep is None else _checks.integer("keep", keep, 1, _MOST),
             "every": None
@@ -72,8 +70,8 @@ class Checkpointer:
             "higher_is_better": _checks.one_of("best", best, ("min", "max")) == "max",
         }
         self._policy = Policy(
-            _checks.integer("keep_in_memory", keep_in_memory, 1, 1000),
-            _checks.real("persist_interval", persist_interval, 0, _YEAR),
+            _checks.integer("keep_in_memory", keep_in_memory, 1, MOST_IN_MEMORY),
+            _checks.real("persist_interval", persist_interval, 0, LONGEST_INTERVAL),
             retention,
         )
         self._run = open_run(url)

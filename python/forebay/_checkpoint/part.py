@@ -26,7 +26,8 @@ class Part:
         self._borrows = shares and self._team.rank > 0
 
     def copy(self, gather: Callable[[list[Any]], Any], mode: encode.Mode, overlaps: bool) -> None:
-        saver, objects = self._draft.saver, []  # type: ignore[var-annotated]
+        saver = self._draft.saver
+        objects: list[Any] = []
         try:
             tree = gather(objects)
             late = overlap.Late(objects) if overlaps else None

@@ -6,7 +6,7 @@ from typing import TypeVar
 from forebay import _native
 from forebay._checkpoint.finder import find
 from forebay._checkpoint.run import Save
-from forebay._checkpoint.team import those_who_come
+from forebay._checkpoint.team import Team, those_who_come
 
 T = TypeVar("T")
 
@@ -30,6 +30,15 @@ def with_foreign(run: _native.Run, saves: list[Save], tag: str | None) -> list[S
     saves = [save for save in saves if save.sets_latest]
     unpublished = next((place for place, it in enumerate(saves) if it.is_published), len(saves))
     return list(dict.fromkeys(saves[:unpublished] + own + saves[unpublished:]))
+
+
+def fetch_share(save: Save, team: Team, prefix: str = "") -> dict[str, _native.Archive]:
+    """Each file is verified by one rank, and kept, as that rank is likely to load it."""
+    return {
+        name: save.read(name).fetched()
+        for name, owner in save.owners.items()
+        if owner % team.size == team.rank and name.startswith(prefix)
+    }
 
 
 def read_file(run: _native.Run, name: str, load: Callable[[_native.Archive], T]) -> T:

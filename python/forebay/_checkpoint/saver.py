@@ -15,6 +15,8 @@ from forebay._checkpoint.run import logger, order_of
 from forebay._checkpoint.team import Team, wait_until
 from forebay._native import CheckpointError
 
+MOST_IN_MEMORY = 1000
+LONGEST_INTERVAL = 365 * 24 * 3600
 # A shorter wait for storage is not worth a message.
 _NOTICEABLE = 0.05
 

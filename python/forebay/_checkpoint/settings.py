@@ -4,9 +4,7 @@ import os
 from typing import Any
 
 from forebay import _checks
-from forebay._checkpoint.saver import Policy
-
-_YEAR = 365 * 24 * 3600
+from forebay._checkpoint.saver import LONGEST_INTERVAL, MOST_IN_MEMORY, Policy
 
 
 def _number(variable: str) -> float | None:
@@ -34,8 +32,10 @@ def policy(interval: Any, versions: Any) -> Policy:
     limit = _number("NEBULA_MEMORY_BUFFER_SIZE")
     return Policy(
         _checks.integer(
-            "num_of_version_in_retention", 2 if versions is None else versions, 1, 1000
+            "num_of_version_in_retention", 2 if versions is None else versions, 1, MOST_IN_MEMORY
         ),
-        _checks.real("persistent_time_interval", 100 if interval is None else interval, 0, _YEAR),
+        _checks.real(
+            "persistent_time_interval", 100 if interval is None else interval, 0, LONGEST_INTERVAL
+        ),
         memory_limit=None if limit is None else int(limit),
     )

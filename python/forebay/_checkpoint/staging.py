@@ -13,6 +13,8 @@ from forebay import _native
 HALF = 32 * _native.PIECE
 
 Wanted = tuple[int, torch.UntypedStorage, int, int]
+_Load = list[tuple[int, int, torch.Tensor, int]]
+"""What fills a half: each a storage's number, an offset in it, those bytes and their place."""
 
 
 def as_bytes(storage: torch.UntypedStorage) -> torch.Tensor:
@@ -85,9 +87,9 @@ def stage(snapshot: _native.Snapshot, wanted: list[Wanted], ready: Any = None) -
         drain()
 
 
-def _loads(wanted: list[Wanted]) -> Iterator[list[tuple[int, int, torch.Tensor, int]]]:
-    """What fills a half: each a storage's number, an offset in it, those bytes and their place."""
-    load, used = [], 0  # type: ignore[var-annotated]
+def _loads(wanted: list[Wanted]) -> Iterator[_Load]:
+    load: _Load = []
+    used = 0
     for number, storage, start, end in wanted:
         source, offset = as_bytes(storage)[start:end], 0
         while offset < len(source):

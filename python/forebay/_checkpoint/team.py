@@ -5,7 +5,6 @@ the job's own collectives, and every wait has an end.
 """
 
 import json
-import os
 import time
 import uuid
 from collections.abc import Callable
@@ -39,9 +38,8 @@ def whole_job(group: Any = None) -> Any:
 def insist_on_one_writer(group: Any, url: str, remedy: str) -> None:
     """Two would take the location from each other."""
     if group := whole_job(group):
-        restarts, own = os.environ.get("TORCHELASTIC_RESTART_COUNT"), str(group.rank())
-        key = f"forebay/{restarts}/{url}/writer"
-        first = group.get_group_store().compare_set(key, "", own).decode()
+        own = str(group.rank())
+        first = _launcher.first_said(group, f"{url}/writer", own)
         if first != own:
             raise CheckpointError(f"ranks {first} and {own} both save to {url}; {remedy}")
 
