@@ -62,6 +62,7 @@ def work() -> None:
 
 ray.cloudpickle.register_pickle_by_value(common)
 train, val = forebay.Dataset(options.data).random_split([0.9, 0.1])
+# Within `work`, the name `classes` would make Ray try to pickle `torch.classes`, and fail.
 class_count = len(train.classes)
 ray.train.torch.TorchTrainer(
     work,
