@@ -1,4 +1,4 @@
-"""What the README tells a newcomer to run."""
+"""What the README and the manual tell a newcomer to run."""
 
 import re
 import runpy
@@ -30,12 +30,31 @@ def test_the_demo_is_killed_resumes_and_learns():
     assert float(scores[-1]) > 90
 
 
-def test_the_readme_example_runs(tmp_path, photos_folder):
+def snippets(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize(("page", "count"), [("README.md", 1), ("docs/from-dataloader.md", None)])
+def test_a_page_s_examples_run(tmp_path, photos_folder, page, count):
     (tmp_path / "imagenet").mkdir()
     for split in ("train", "val"):
         (tmp_path / "imagenet" / split).symlink_to(photos_folder)
-    code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    assert "30 samples in 1 batches" in run("-c", code, cwd=tmp_path)
+    output = run("-c", "".join(snippets(page)[:count]), cwd=tmp_path)
+    assert "30 samples in 1 batches" in output
+    assert "in Python: nothing" in output
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings]
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for path, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name} links to {path}"
+            assert not anchor or anchor in anchors(target), f"{page.name} links to {path}#{anchor}"
 
 
 @pytest.mark.parametrize(
