@@ -1,81 +1,19 @@
 //! Any window equals that part of libjpeg-turbo's own full decode, which uses its own Huffman code.
-#![allow(unsafe_code, clippy::unwrap_used)]
+#![allow(clippy::unwrap_used)]
 
-use std::ops::Range;
+mod exercise;
 
+use std::sync::LazyLock;
+
+use exercise::{assert_part_of, compress, picture, range, reference};
 use forebay_jpeg::{Jpeg, Workspace};
 use forebay_order::Random;
+use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use turbojpeg_sys::*;
 
-type Settings = [(TJPARAM, i32)];
-
-fn compress(pixels: &[u8], width: u32, height: u32, settings: &Settings) -> Vec<u8> {
-    let (mut file, mut len) = (std::ptr::null_mut(), 0);
-    // SAFETY: `pixels` is RGB of this size, and the library's buffer is copied before it is freed.
-    unsafe {
-        let handle = tj3Init(TJINIT_TJINIT_COMPRESS as i32);
-        for &(name, value) in settings {
-            assert_eq!(tj3Set(handle, name as i32, value), 0);
-        }
-        let (width, height) = (width as i32, height as i32);
-        assert_eq!(
-            tj3Compress8(
-                handle,
-                pixels.as_ptr(),
-                width,
-                0,
-                height,
-                TJPF_TJPF_RGB,
-                &mut file,
-                &mut len
-            ),
-            0
-        );
-        let copy = std::slice::from_raw_parts(file, len as usize).to_vec();
-        tj3Free(file.cast());
-        tj3Destroy(handle);
-        copy
-    }
-}
-
-fn reference(file: &[u8], shrink: u32, pixels: u32) -> Vec<u8> {
-    let mut out = vec![0; 3 * pixels as usize];
-    // SAFETY: `out` has room for the whole image at this scale.
-    unsafe {
-        let handle = tj3Init(TJINIT_TJINIT_DECOMPRESS as i32);
-        tj3SetScalingFactor(handle, tjscalingfactor { num: 1, denom: shrink as i32 });
-        assert_eq!(
-            tj3Decompress8(
-                handle,
-                file.as_ptr(),
-                file.len() as _,
-                out.as_mut_ptr(),
-                0,
-                TJPF_TJPF_RGB
-            ),
-            0
-        );
-        tj3Destroy(handle);
-    }
-    out
-}
-
-/// Flat stretches, gentle grain and harsh noise, for every length of code and of run.
-fn picture(pixels: u32, random: &mut Random) -> Vec<u8> {
-    let mut values = Vec::new();
-    while values.len() < 3 * pixels as usize {
-        let (base, spread) = (random.below(256), 1 << random.below(9));
-        values.extend((0..random.below(4000)).map(|_| (base + random.below(spread)) as u8));
-    }
-    values
-}
-
-fn range(len: u32, random: &mut Random) -> Range<u32> {
-    let start = random.below(len.into()) as u32;
-    start..start + 1 + random.below((len - start).into()) as u32
-}
+static SEEDS: LazyLock<Vec<Vec<u8>>> = LazyLock::new(exercise::seeds);
 
 fn coding() -> impl Strategy<Value = (TJPARAM, i32)> {
     prop_oneof![
@@ -114,19 +52,25 @@ proptest! {
         prop_assert_eq!(Jpeg::open(&file, false).unwrap().can_shrink(), !is_lossless);
         let shrink = if is_lossless { 1 } else { shrink };
         let (width, height) = (width.div_ceil(shrink), height.div_ceil(shrink));
-        let full = reference(&file, shrink, width * height);
+        let full = reference(&file, shrink, width * height).unwrap();
         let (mut workspace, mut out) = (Workspace::default(), vec![0; full.len()]);
         for _ in 0..6 {
             let (columns, rows) = (range(width, &mut random), range(height, &mut random));
             let jpeg = Jpeg::open(&file, false).unwrap();
             let window = jpeg.decode(shrink, columns.clone(), rows.clone(), &mut workspace, |_| &mut out).unwrap();
-            for y in rows {
-                let ours = (y - window.rows.start) * window.columns.len() as u32 + columns.start - window.columns.start;
-                let [ours, theirs] = [(&out, ours), (&full, y * width + columns.start)]
-                    .map(|(pixels, first)| &pixels[3 * first as usize..][..3 * columns.len()]);
-                prop_assert_eq!(ours, theirs, "row {} of columns {:?}", y, columns);
-            }
+            assert_part_of(&full, width, &window, &out, columns, rows);
         }
+    }
+
+    #[test]
+    fn a_window_of_a_damaged_file_is_refused_or_right(
+        seed in 0..SEEDS.len(),
+        // Half of the changes fall on the segments in front of the scan.
+        changes in vec((prop_oneof![0..300_usize, any::<usize>()], any::<u8>()), 1..4),
+    ) {
+        let (mut file, len) = (SEEDS[seed].clone(), SEEDS[seed].len());
+        changes.into_iter().for_each(|(at, byte)| file[at % len] = byte);
+        exercise::jpeg(&file);
     }
 }
 
