@@ -25,6 +25,8 @@ pub use error::Error;
 pub use feed::{Feed, Fields, Need, ReadError, SampleReader};
 use forebay_store::{Hold, Key, KeyHasher, Location, Source, Stores};
 pub use formats::coco::NO_CATEGORY;
+#[cfg(any(test, feature = "fuzz"))]
+pub use formats::exercise;
 use index::Index;
 pub use index::{ArrayType, Boundaries, Cut, Format, Meta, RawImage, Rows, TokenType, Windows};
 pub use open::Request;

@@ -21,6 +21,7 @@ const CIFAR_CLASSES: [&str; 10] =
     ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"];
 /// NumPy's headers are padded to 64 bytes, and only those of records grow long.
 const NPY_HEADER_BYTES: u64 = 1024;
+const NO_PLAIN_ARRAY: &str = "it must be an array of numbers with one sample in each row";
 
 #[derive(Clone, Copy)]
 pub(super) struct Records {
@@ -103,6 +104,7 @@ pub(super) fn build_cifar10(build: &mut Build) -> Outcome<Meta> {
 
 pub(super) fn npy_header(file: &Object, stop: &Stop) -> Outcome<(ArrayType, Records)> {
     let start = file.read(0..file.size.min(NPY_HEADER_BYTES), stop)?;
+    check_npy_header(&start)?;
     let mut rest = &start[..];
     let header = NpyHeader::from_reader(&mut rest);
     let header = header.map_err(|error| {
@@ -111,7 +113,7 @@ pub(super) fn npy_header(file: &Object, stop: &Stop) -> Outcome<(ArrayType, Reco
     let (DType::Plain(dtype), Some((&count, shape))) =
         (header.dtype(), header.shape().split_first())
     else {
-        refuse!("it must be an array of numbers with one sample in each row");
+        refuse!("{NO_PLAIN_ARRAY}");
     };
     let name = dtype.to_string();
     if !name[1..].starts_with(['b', 'i', 'u', 'f', 'c']) {
@@ -125,6 +127,22 @@ pub(super) fn npy_header(file: &Object, stop: &Stop) -> Outcome<(ArrayType, Reco
         refuse!("it is empty or cut short: its header promises the shape {:?}", header.shape());
     }
     Ok((ArrayType { dtype: name, shape: shape.into() }, Records { first, stride: len, len, count }))
+}
+
+/// npyz allocates what a header claims, and takes twice as long for each bracket that is left open.
+fn check_npy_header(start: &[u8]) -> Outcome<()> {
+    let (len, rest) = match start.strip_prefix(b"\x93NUMPY") {
+        Some([1, _, a, b, rest @ ..]) => (u32::from_le_bytes([*a, *b, 0, 0]), rest),
+        Some([_, _, a, b, c, d, rest @ ..]) => (u32::from_le_bytes([*a, *b, *c, *d]), rest),
+        _ => return Ok(()),
+    };
+    // The dictionary and the shape have one each.
+    if rest.iter().take(len as usize).filter(|it| b"{([".contains(it)).count() > 2 {
+        refuse!("{NO_PLAIN_ARRAY}");
+    } else if u64::from(len) > NPY_HEADER_BYTES {
+        refuse!("its header has over {NPY_HEADER_BYTES} bytes");
+    }
+    Ok(())
 }
 
 fn npy_numbers(file: &Object, stop: &Stop) -> Outcome<Vec<f64>> {

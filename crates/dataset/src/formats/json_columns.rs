@@ -13,6 +13,8 @@ use super::columns::plain_name;
 use crate::error::Outcome;
 
 const MOST_COLUMNS: usize = 256;
+/// An object's name is repeated in those of all its values.
+const LONGEST_NAME: usize = 1024;
 /// Text that is longer than this on average, such as EXIF data, would be most of the index.
 const LONGEST_MEAN_TEXT: usize = 300;
 
@@ -38,6 +40,7 @@ impl Values {
         for (name, value) in object {
             let name = format!("{prefix}{}", plain_name(&name));
             match value {
+                _ if name.len() > LONGEST_NAME => {}
                 Value::Object(inner) => self.add_object(sample, &format!("{name}_"), inner),
                 Value::Array(_) | Value::Null => {}
                 _ if self.0.len() > MOST_COLUMNS && !self.0.contains_key(&name) => {}

@@ -4,6 +4,8 @@ mod arrays;
 pub(crate) mod coco;
 mod columns;
 pub(crate) mod embedded;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod exercise;
 mod folder;
 mod json_columns;
 pub(crate) mod labels;

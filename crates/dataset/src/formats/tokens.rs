@@ -16,17 +16,17 @@ use crate::{Boundaries, Cut, Format, Meta, TokenType};
 
 /// Enough of a file to find its header, and to tell if it was given the wrong type.
 const HEAD_BYTES: u64 = 4096;
-const MEGATRON_MAGIC: &[u8] = b"MMIDIDX\0\0\x01\0\0\0\0\0\0\0";
+pub(super) const MEGATRON_MAGIC: &[u8] = b"MMIDIDX\0\0\x01\0\0\0\0\0\0\0";
 const MEGATRON_HEADER: u64 = 34;
 const LLM_C_HEADER: u64 = 1024;
 /// Far beyond any vocabulary, and far below most pairs of uint16 ids read as one.
 const IMPLAUSIBLE_ID: u32 = 1 << 23;
 
-struct Layout {
-    dtype: TokenType,
-    first_byte: u64,
-    tokens: u64,
-    document_starts: Vec<u64>,
+pub(super) struct Layout {
+    pub dtype: TokenType,
+    pub first_byte: u64,
+    pub tokens: u64,
+    pub document_starts: Vec<u64>,
 }
 
 pub(super) fn build(build: &mut Build) -> Outcome<Meta> {
@@ -112,7 +112,7 @@ fn npy(file: &Object, stop: &Stop) -> Outcome<Layout> {
     Ok(Layout::new(dtype, records.first, records.count * records.len / dtype.bytes()))
 }
 
-fn flat(file: &Object, given: Option<TokenType>, stop: &Stop) -> Outcome<Layout> {
+pub(super) fn flat(file: &Object, given: Option<TokenType>, stop: &Stop) -> Outcome<Layout> {
     let head = file.read(0..file.size.min(HEAD_BYTES), stop)?;
     let words: Vec<_> = head.as_chunks().0.iter().map(|it| u32::from_le_bytes(*it)).collect();
     // llm.c and modded-nanogpt begin with a date, a version and the count.
@@ -158,7 +158,7 @@ fn flat(file: &Object, given: Option<TokenType>, stop: &Stop) -> Outcome<Layout>
 
 /// After the header come each sequence's length, each one's first byte, and each document's first
 /// sequence.
-fn megatron(file: &Object, index: &Object, cut: Cut, stop: &Stop) -> Outcome<Layout> {
+pub(super) fn megatron(file: &Object, index: &Object, cut: Cut, stop: &Stop) -> Outcome<Layout> {
     let header = index.read(0..index.size.min(MEGATRON_HEADER), stop)?;
     let Some([code, counts @ ..]) = header.strip_prefix(MEGATRON_MAGIC) else {
         refuse!("its .idx is not Megatron's memory-mapped index of version 1");
@@ -203,6 +203,8 @@ fn megatron(file: &Object, index: &Object, cut: Cut, stop: &Stop) -> Outcome<Lay
         layout.document_starts.dedup();
         if !layout.document_starts.is_sorted() {
             refuse!("its .idx is damaged: the documents are not in order");
+        } else if layout.document_starts.last() > Some(&layout.tokens) {
+            refuse!("its .idx is damaged: a document starts past the last token");
         }
     }
     Ok(layout)

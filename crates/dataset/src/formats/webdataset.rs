@@ -1,7 +1,8 @@
 //! Tar shards. Neighbouring members whose names agree up to the first dot are one sample.
 
+use std::cell::Cell;
 use std::collections::{BTreeSet, HashSet};
-use std::io::Read;
+use std::io::{self, Read, Seek, SeekFrom};
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Int64Array, LargeStringArray};
@@ -19,25 +20,27 @@ use crate::{Format, Meta};
 const MOST_FIELDS: usize = 256;
 const LONGEST_LABEL: u64 = 4096;
 const LONGEST_JSON: u64 = 1 << 20;
+/// Of one member, with its long name and its extended attributes.
+const LONGEST_HEADERS: usize = 1 << 20;
 const BLOCK: u64 = 512;
 /// tar pads an archive to its record size, which is 10 KiB unless it is told otherwise.
 const LONGEST_PADDING: u64 = 4 << 20;
 /// Members are handed to the cache about this many bytes at a time.
 const INSERT_BYTES: usize = 1 << 20;
 
-struct Sample {
+pub(super) struct Sample {
     key: Box<str>,
     /// Each member's field, as a number of the shard's, its offset and its size.
-    members: Vec<(usize, u64, u64)>,
+    pub members: Vec<(usize, u64, u64)>,
     label: Option<Box<str>>,
 }
 
 #[derive(Default)]
-struct Shard {
+pub(super) struct Shard {
     fields: Vec<String>,
-    samples: Vec<Sample>,
+    pub samples: Vec<Sample>,
     links: Vec<String>,
-    columns: Columns,
+    pub columns: Columns,
     bad_json: Vec<String>,
 }
 
@@ -169,8 +172,38 @@ fn split(name: &str) -> Option<(&str, String)> {
     Some((&name[..name.len() - field.len() - 1], field.to_lowercase()))
 }
 
-fn scan(file: &Object, scanner: &Scanner) -> Outcome<Shard> {
-    let (mut shard, mut archive) = (Shard::default(), tar::Archive::new(scanner.open(file)?));
+/// The tar crate reads a long name or an extended header into memory, whatever size it claims.
+struct HeaderMeter<'a, File> {
+    file: File,
+    /// Counts from the first that is not padding. None while a member's content is read.
+    header_bytes: &'a Cell<Option<usize>>,
+}
+
+impl<File: Read> Read for HeaderMeter<'_, File> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = self.file.read(buffer)?;
+        if let Some(count) = self.header_bytes.get()
+            && (count > 0 || buffer[..len].iter().any(|&byte| byte != 0))
+        {
+            self.header_bytes.set(Some(count + len));
+            if count + len > LONGEST_HEADERS {
+                return Err(io::ErrorKind::InvalidData.into());
+            }
+        }
+        Ok(len)
+    }
+}
+
+impl<File: Seek> Seek for HeaderMeter<'_, File> {
+    fn seek(&mut self, place: SeekFrom) -> io::Result<u64> {
+        self.file.seek(place)
+    }
+}
+
+pub(super) fn scan(file: &Object, scanner: &Scanner) -> Outcome<Shard> {
+    let header_bytes = &Cell::new(None);
+    let mut archive = tar::Archive::new(HeaderMeter { file: scanner.open(file)?, header_bytes });
+    let mut shard = Shard::default();
     let (mut end, mut pending, mut pending_bytes) = (0, Vec::new(), 0);
     let mut values = Values::default();
     let flush = |pending: &mut Vec<(u64, Vec<u8>)>| {
@@ -183,7 +216,13 @@ fn scan(file: &Object, scanner: &Scanner) -> Outcome<Shard> {
     };
     // Otherwise a zeroed stretch, or the seam of two joined archives, would pass for the end.
     archive.set_ignore_zeros(true);
-    for entry in archive.entries_with_seek()? {
+    let mut entries = archive.entries_with_seek()?;
+    loop {
+        header_bytes.set(Some(0));
+        let Some(entry) = entries.next() else { break };
+        if header_bytes.take() > Some(LONGEST_HEADERS) {
+            refuse!("the member after byte {end} has over 1 MiB of headers");
+        }
         let mut entry = match entry.map_err(Into::into) {
             Err(crate::error::Fault::Bad(_)) if end == 0 => {
                 refuse!("it is not a plain tar file; if it is compressed, unpack it")

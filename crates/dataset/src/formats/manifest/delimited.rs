@@ -8,7 +8,7 @@ use arrow_array::{
 };
 use csv::{ReaderBuilder, StringRecord};
 
-use super::PATH_COLUMNS;
+use super::{PATH_COLUMNS, check_table_size};
 use crate::discover::{IMAGES, has_extension};
 use crate::error::{Outcome, refuse};
 use crate::formats::columns::plain_name;
@@ -73,7 +73,7 @@ fn find_header(text: &str) -> Option<(u8, usize)> {
     DELIMITERS.into_iter().rev().filter_map(reading).max_by_key(|it| it.0).map(|it| (it.1, it.2))
 }
 
-pub(super) fn read(text: &str) -> Outcome<Vec<RecordBatch>> {
+pub(crate) fn read(text: &str) -> Outcome<Vec<RecordBatch>> {
     let Some((delimiter, skipped)) = find_header(text) else {
         let first = text.lines().find(|line| !line.trim().is_empty()).unwrap_or_default();
         refuse!(
@@ -82,8 +82,10 @@ pub(super) fn read(text: &str) -> Outcome<Vec<RecordBatch>> {
     };
     let mut records = records(text, delimiter).skip(skipped);
     let header = records.next().expect("it has been found")?;
+    check_table_size(header.len(), 0, text)?;
     let mut cells: Vec<_> = header.iter().map(|_| LargeStringBuilder::new()).collect();
-    for record in records {
+    for (rows, record) in (1..).zip(records) {
+        check_table_size(header.len(), rows * header.len(), text)?;
         let record = record?;
         let line = record.position().map_or(0, csv::Position::line);
         let swallows_rows = |cell: &str| {

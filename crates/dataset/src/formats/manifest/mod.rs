@@ -1,7 +1,7 @@
 //! Tables that name one image file in each row.
 
-mod delimited;
-mod jsonl;
+pub(super) mod delimited;
+pub(super) mod jsonl;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch};
@@ -15,6 +15,12 @@ use crate::discover::{IMAGES, has_extension};
 use crate::error::{Outcome, refuse};
 use crate::index::Rows;
 use crate::{Format, Meta};
+
+/// As in a spreadsheet.
+const MOST_COLUMNS: usize = 1 << 14;
+/// A cell takes memory even if the file leaves it out, so their number must follow its size.
+const FREE_CELLS: usize = 1 << 24;
+const MOST_CELLS_PER_BYTE: usize = 4;
 
 /// What people call the column of paths, the plainest first.
 pub(super) const PATH_COLUMNS: &[&str] = &[
@@ -41,14 +47,7 @@ pub(super) fn build(build: &mut Build) -> Outcome<Meta> {
             Format::Jsonl => read_text(file, stop, jsonl::read)?,
             _ => ParquetFile::open(file, stop)?.all_rows(stop)?,
         };
-        let (mut paths, mut rest) = (Vec::new(), Vec::new());
-        let Some(first) = batches.first() else { return Ok((paths, rest)) };
-        let column = path_column(first)?;
-        for mut batch in batches {
-            take_paths(&mut batch, column, &mut paths)?;
-            rest.push(batch);
-        }
-        Ok((paths, rest))
+        split_off_paths(batches)
     })?;
 
     let all: Vec<_> = tables.iter().flat_map(|table| &table.1).collect();
@@ -72,6 +71,29 @@ pub(super) fn build(build: &mut Build) -> Outcome<Meta> {
     let mut meta = Meta { warnings, names_files: true, ..Meta::images(format, None) };
     columns.describe(&mut meta);
     Ok(meta)
+}
+
+fn check_table_size(columns: usize, cells: usize, text: &str) -> Outcome<()> {
+    let most_cells = FREE_CELLS + MOST_CELLS_PER_BYTE * text.len();
+    if columns > MOST_COLUMNS {
+        refuse!("it has more than {MOST_COLUMNS} columns");
+    } else if cells > most_cells {
+        refuse!("its {columns} columns are mostly empty, and would have over {most_cells} cells");
+    }
+    Ok(())
+}
+
+pub(super) fn split_off_paths(
+    batches: Vec<RecordBatch>,
+) -> Outcome<(Vec<String>, Vec<RecordBatch>)> {
+    let (mut paths, mut rest) = (Vec::new(), Vec::new());
+    let Some(first) = batches.first() else { return Ok((paths, rest)) };
+    let column = path_column(first)?;
+    for mut batch in batches {
+        take_paths(&mut batch, column, &mut paths)?;
+        rest.push(batch);
+    }
+    Ok((paths, rest))
 }
 
 /// A column of text, or the paths in one of Hugging Face's images.
