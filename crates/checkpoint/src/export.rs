@@ -15,6 +15,9 @@ use crate::tensor::{Dtype, View};
 const DEEPEST: usize = 64;
 /// A pickle whose containers hold each other many times over would never end.
 const MOST_VISITS_PER_NODE: usize = 16;
+/// A key is repeated in the names of all that lies below it.
+const FREE_NAME_BYTES: usize = 64 << 20;
+const MOST_NAME_BYTES_PER_BYTE: usize = 64;
 /// Views can make a small file stand for any amount of data.
 const MOST_GROWTH: usize = 1000;
 
@@ -41,22 +44,23 @@ impl Export {
         let document = document.and_then(|it| Document::parse(&it));
         let document = document.ok_or_else(|| refuse("it is not in torch.save's usual format"))?;
         let mut visits = MOST_VISITS_PER_NODE * document.nodes.len();
+        let mut name_bytes = FREE_NAME_BYTES + MOST_NAME_BYTES_PER_BYTE * document.bytes.len();
         let mut pending = vec![(String::new(), document.root, 0)];
         while let Some((name, id, depth)) = pending.pop() {
+            let holds_shards = is_sharded && depth == 1;
             visits = visits
-                .checked_sub(1)
+                .checked_sub(1 + if holds_shards { shard_pairs(&document, id).len() } else { 0 })
                 .filter(|_| depth < DEEPEST)
                 .ok_or_else(|| refuse("it holds itself"))?;
-            let below = children(&document, id);
             let shards = match &document.nodes[id] {
                 Node::Tensor(number) => vec![(*number, None)],
                 // A value such as an array, whose bytes only happen to lie in a tensor.
                 Node::Tuple(items)
-                    if items.first().and_then(|&it| document.text(it)) == Some("__forebay__") =>
+                    if items.first().and_then(|&it| document.name(it)) == Some("__forebay__") =>
                 {
                     continue;
                 }
-                _ if is_sharded && depth == 1 => shards(&document, id).unwrap_or_default(),
+                _ if holds_shards => shards(&document, id).unwrap_or_default(),
                 Node::Call { function, .. }
                     if document
                         .global(*function)
@@ -65,8 +69,13 @@ impl Export {
                     return Err(refuse(&format!("{name} is no plain dense tensor")));
                 }
                 _ => {
-                    let join = |key| if depth == 0 { key } else { format!("{name}.{key}") };
-                    pending.extend(below.into_iter().map(|(key, id)| (join(key), id, depth + 1)));
+                    for (key, id) in children(&document, id) {
+                        let name = if depth == 0 { key } else { format!("{name}.{key}") };
+                        name_bytes = name_bytes
+                            .checked_sub(name.len())
+                            .ok_or_else(|| refuse("its names are too long"))?;
+                        pending.push((name, id, depth + 1));
+                    }
                     continue;
                 }
             };
@@ -178,29 +187,38 @@ fn pairs(document: &Document, id: Id) -> &[[Id; 2]] {
     }
 }
 
-fn children(document: &Document, id: Id) -> Vec<(String, Id)> {
-    if let Node::List(items) | Node::Tuple(items) = &document.nodes[id] {
-        return items.iter().enumerate().map(|(key, &id)| (key.to_string(), id)).collect();
-    }
+/// What a container holds, each with its key or its place.
+fn children(document: &Document, id: Id) -> impl Iterator<Item = (String, Id)> {
+    let items = match &document.nodes[id] {
+        Node::List(items) | Node::Tuple(items) => &items[..],
+        _ => &[],
+    };
     let key = |place: usize, id: Id| match document.nodes[id] {
         Node::Int(number) => number.to_string(),
         _ => document.text(id).map_or_else(|| place.to_string(), String::from),
     };
-    pairs(document, id).iter().enumerate().map(|(place, &[it, id])| (key(place, it), id)).collect()
+    let values = pairs(document, id).iter().enumerate();
+    let values = values.map(move |(place, &[it, id])| (key(place, it), id));
+    items.iter().enumerate().map(|(place, &id)| (place.to_string(), id)).chain(values)
+}
+
+/// The corners and tensors of `(size, {corner: tensor})`.
+fn shard_pairs(document: &Document, id: Id) -> &[[Id; 2]] {
+    if let Some(&[_, shards]) = document.tuple(id) { pairs(document, shards) } else { &[] }
 }
 
 type Place = (Vec<usize>, Vec<usize>);
 
 /// The tensors of `(size, {corner: tensor})`, each with the size and its corner.
 fn shards(document: &Document, id: Id) -> Option<Vec<(usize, Option<Place>)>> {
-    let [size, shards] = *document.tuple(id)? else { return None };
+    let size = *document.tuple(id)?.first()?;
     let shard = |&[corner, tensor]: &[Id; 2]| match document.nodes[tensor] {
         Node::Tensor(number) => {
             Some((number, Some((document.sizes(size)?, document.sizes(corner)?))))
         }
         _ => None,
     };
-    pairs(document, shards).iter().map(shard).collect()
+    shard_pairs(document, id).iter().map(shard).collect()
 }
 
 fn row_major(shape: &[usize]) -> Vec<usize> {
@@ -222,12 +240,15 @@ fn scatter(
         |axis: usize| corner[axis].saturating_add(view.shape[axis]) <= whole.shape[axis];
     let is_alike = (corner.len(), steps.len(), view.dtype) == (axes, axes, whole.dtype);
     from.get(view.extent().filter(|_| is_alike && (0..axes).all(is_inside))?)?;
+    if view.shape.contains(&0) {
+        return Some(());
+    }
     // Rows whose elements are adjacent go in one piece.
     let (outer, run) = match (view.strides.last(), view.shape.last()) {
         (Some(1), Some(&len)) => (axes - 1, len * width),
         _ => (axes, width),
     };
-    let rows = if view.shape.contains(&0) { 0 } else { view.shape[..outer].iter().product() };
+    let rows: usize = view.shape[..outer].iter().product();
     let origin: usize = corner.iter().zip(&steps).map(|(at, step)| at * step).sum();
     for mut row in 0..rows {
         let (mut source, mut target) = (view.offset, origin);

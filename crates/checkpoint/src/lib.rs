@@ -26,6 +26,8 @@ mod versions;
 mod writer;
 
 pub use archive::Archive;
+#[cfg(any(test, feature = "fuzz"))]
+pub use archive::exercise;
 pub use copy::PIECE;
 pub use error::Error;
 pub use export::Export;

@@ -4,6 +4,8 @@
 //! lies between a record and the next header, so that the directory alone tells where each starts.
 
 mod directory;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod exercise;
 mod read;
 mod write;
 

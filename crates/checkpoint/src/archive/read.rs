@@ -34,7 +34,7 @@ pub struct Archive {
     /// Of the whole file, if a manifest vouches for it.
     crc: Option<u32>,
     /// Empty unless it is a zip file of uncompressed records.
-    records: HashMap<String, Record>,
+    pub(super) records: HashMap<String, Record>,
     threads: usize,
 }
 

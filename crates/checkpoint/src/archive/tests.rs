@@ -3,56 +3,14 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
+use super::exercise::{checkpoint, export, open, write};
 use super::*;
-use crate::copy::Piece;
-use crate::pickle::{Container, Document, Kept, Pickler};
-use crate::{DTYPES, Export, View};
-
-fn write(records: &[(String, Vec<u8>)]) -> (Vec<u8>, u32) {
-    let blueprint = Blueprint::new(records.iter().map(|(name, bytes)| (name.clone(), bytes.len())));
-    let mut file = vec![0; blueprint.size];
-    let copy = |((_, from), to): (&(_, Vec<u8>), _)| {
-        Piece::whole(0, from.len(), Some(to)).take_from(from, false).crc
-    };
-    let crcs: Vec<_> = records.iter().zip(blueprint.places(&mut file)).map(copy).collect();
-    let crc = blueprint.finish(&mut file, crcs);
-    (file, crc)
-}
-
-fn open(file: Vec<u8>, crc: Option<u32>) -> Archive {
-    Archive::open("file".into(), Source::Local(file.into()), crc, 2, &Stop::default())
-        .expect("it is in memory")
-}
-
-fn checkpoint() -> Vec<(String, Vec<u8>)> {
-    let mut pickler = Pickler::default();
-    pickler.open(Container::OrderedDict);
-    pickler.text("weight");
-    let (shape, strides) = (vec![2, 3], vec![1, 2]);
-    pickler.tensor(View {
-        storage: 0,
-        dtype: &DTYPES[0],
-        offset: 0,
-        shape,
-        strides,
-        requires_grad: true,
-        is_parameter: true,
-    });
-    pickler.close(Container::OrderedDict);
-    let pickle =
-        pickler.finish(|_| Kept { skipped: 0, len: 24, is_typed: true, is_left_out: false });
-    vec![(PICKLE.into(), pickle), ("data/0".into(), (0..24).collect())]
-}
-
-fn export(archive: Archive) -> Result<bytes::Bytes, crate::Error> {
-    let mut export = Export::default();
-    export.add(archive, false, &Stop::default())?;
-    export.render(&Stop::default())
-}
+use crate::pickle::Pickler;
 
 #[test]
 fn a_transposed_tensor_is_exported_by_rows() {
-    let file = export(open(write(&checkpoint()).0, None)).expect("it is whole");
+    let file =
+        export(open(write(&checkpoint(Pickler::tensor)).0, None), false).expect("it is whole");
     let firsts: Vec<_> = file[file.len() - 24..].iter().step_by(4).collect();
     assert_eq!(firsts, [&0, &8, &16, &4, &12, &20]);
 }
@@ -81,18 +39,21 @@ proptest! {
 
     #[test]
     fn a_damaged_archive_gives_an_error_or_the_right_tensors(changes in vec((any::<usize>(), any::<u8>()), 1..4)) {
-        let (mut file, _) = write(&checkpoint());
-        let (right, len) = (export(open(file.clone(), None))?, file.len());
+        let (mut file, _) = write(&checkpoint(Pickler::tensor));
+        let (right, len) = (export(open(file.clone(), None), false)?, file.len());
         changes.into_iter().for_each(|(at, byte)| file[at % len] = byte);
-        prop_assert!(export(open(file, None)).ok().is_none_or(|it| it == right));
+        prop_assert!(export(open(file, None), false).ok().is_none_or(|it| it == right));
     }
 
     #[test]
-    fn no_pickle_is_exported_unless_it_parses(changes in vec((any::<usize>(), any::<u8>()), 1..4)) {
-        let mut records = checkpoint();
-        let len = records[0].1.len();
-        changes.into_iter().for_each(|(at, byte)| records[0].1[at % len] = byte);
-        let parses = Document::parse(&records[0].1).is_some();
-        prop_assert!(export(open(write(&records).0, None)).is_err() || parses);
+    fn damaged_archives_pickles_and_manifests_are_refused_or_make_sense(changes in vec((any::<usize>(), any::<u8>()), 1..4)) {
+        let damaged = |mut seed: Vec<u8>| {
+            let len = seed.len();
+            changes.iter().for_each(|&(at, byte)| seed[at % len] = byte);
+            seed
+        };
+        exercise::archive_seeds().into_iter().for_each(|it| exercise::archive(&damaged(it)));
+        exercise::pickle_seeds().into_iter().for_each(|it| exercise::pickle(&damaged(it)));
+        exercise::manifest_seeds().into_iter().for_each(|it| exercise::manifest(&damaged(it)));
     }
 }

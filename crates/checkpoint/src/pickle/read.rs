@@ -10,6 +10,8 @@ use crate::tensor::{DTYPES, View};
 
 /// PyTorch's own limit.
 const MOST_AXES: usize = 64;
+/// Of a global or a storage. Each of any number of references to it would read it again.
+const LONGEST_NAME: usize = 1024;
 
 /// The place of a node in its [`Document`].
 pub type Id = usize;
@@ -94,6 +96,12 @@ impl Document {
         str::from_utf8(&self.bytes[range.clone()]).ok()
     }
 
+    /// The text of a string that is short enough to name something.
+    pub(crate) fn name(&self, id: Id) -> Option<&str> {
+        let is_short = matches!(&self.nodes[id], Node::Text(range) if range.len() <= LONGEST_NAME);
+        is_short.then(|| self.text(id))?
+    }
+
     /// The module and the name of a global.
     pub fn global(&self, id: Id) -> Option<(&str, &str)> {
         let Node::Global(range) = &self.nodes[id] else { return None };
@@ -155,7 +163,10 @@ impl Document {
             },
             BINFLOAT => Node::Float(f64::from_be_bytes(cursor.take(8)?.try_into().ok()?)),
             BINUNICODE => Node::Text(last(cursor.counted(4)?.len(), cursor)),
-            GLOBAL => Node::Global(last(cursor.line()?.len() + cursor.line()?.len() + 2, cursor)),
+            GLOBAL => {
+                let len = cursor.line()?.len() + cursor.line()?.len() + 2;
+                (len <= LONGEST_NAME).then(|| Node::Global(last(len, cursor)))?
+            }
             EMPTY_TUPLE => Node::Tuple(Vec::new()),
             EMPTY_LIST => Node::List(Vec::new()),
             EMPTY_DICT => Node::Dict(Vec::new()),
@@ -227,7 +238,7 @@ impl Document {
         };
         let shape = self.sizes(shape)?;
         Some(View {
-            storage: self.text(key).filter(|key| key.len() <= 255)?.into(),
+            storage: self.name(key)?.into(),
             dtype,
             offset: self.size(offset)?,
             strides: self.sizes(strides).filter(|strides| strides.len() == shape.len())?,
