@@ -12,6 +12,8 @@ mod spec;
 pub use mount::mount;
 pub use options::MountOptions;
 pub use serve::{ServeOptions, serve};
+#[cfg(any(test, feature = "fuzz"))]
+pub use spec::exercise;
 pub use spec::{Platform, Rendered, render};
 
 /// Where `volume serve` keeps the volumes of the shared config, unless it is told otherwise.

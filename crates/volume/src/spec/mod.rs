@@ -1,18 +1,22 @@
 //! The `volumes:` list of a job's config, and what it becomes on each platform.
 
 mod entry;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod exercise;
 mod platforms;
 #[cfg(test)]
 mod tests;
 mod yaml;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Component, Path, PathBuf};
 
 pub(crate) use entry::{DRIVER, Entry, Kind};
 use yaml::Step::{Key, Named};
 use yaml::{Body, Document, Step};
 
+/// Each is compared with all the mounts that a pod has already.
+const MOST_ENTRIES: usize = 1000;
 const POD: [Step; 3] = [Key("environment"), Key("pod_spec"), Key("spec")];
 const CONTAINER: [Step; 3] =
     [Key("containers"), Named("determined-container"), Key("volumeMounts")];
@@ -44,6 +48,9 @@ fn parse(text: &str) -> Result<Document, String> {
 fn entries(document: &Document, list: &str) -> Result<Vec<Entry>, String> {
     match document.root.get(list).map(|it| (&it.body, it.line)) {
         None | Some((Body::Null, _)) => Ok(Vec::new()),
+        Some((Body::List(items), line)) if items.len() > MOST_ENTRIES => {
+            Err(format!("line {line}: {list} has more than {MOST_ENTRIES} entries"))
+        }
         Some((Body::List(items), _)) => {
             items.iter().enumerate().map(|(at, it)| Entry::parse(it, list, at)).collect()
         }
@@ -119,17 +126,15 @@ pub fn render(text: &str, platform: &Platform) -> Result<Rendered, String> {
             let (mut in_pod, mut mounts, mut sidecars) = (Vec::new(), Vec::new(), Vec::new());
             let (list, mounts_path) =
                 ([&POD[..], &[Key("volumes")]].concat(), [POD, CONTAINER].concat());
-            let find =
-                |path: &[Step]| path.iter().try_fold(&document.root, |node, &step| node.step(step));
-            let is_free = |name: &String| find(&list).and_then(|it| it.step(Named(name))).is_none();
+            let own = document.root.items_at(&list);
+            let taken: HashSet<_> = own.iter().filter_map(|it| it.get("name")?.text()).collect();
+            let is_free = |name: &String| !taken.contains(&**name);
             let names = (0..).map(|number| format!("forebay-{number}")).filter(is_free);
             for (entry, name) in volumes.iter().zip(names) {
                 let is_same = |it: &&yaml::Node| {
                     it.get("mountPath").and_then(yaml::Node::text) == entry.target.as_deref()
                 };
-                if let Some(Body::List(own)) = find(&mounts_path).map(|it| &it.body)
-                    && let Some(same) = own.iter().find(is_same)
-                {
+                if let Some(same) = document.root.items_at(&mounts_path).iter().find(is_same) {
                     return Err(entry.error(&format!("line {} has that target too", same.line)));
                 }
                 let parts = platforms::kubernetes(entry, &name, image.as_deref())?;

@@ -4,7 +4,18 @@ use serde_json::json;
 
 use super::*;
 
-const CONFIG: &str = "name: é # note\nbind_mounts:\n- {host_path: /a, container_path: b}\nvolumes:\n  - &v type=tmpfs,src=ab,dst=/c\nenvironment:\n";
+#[test]
+fn odd_layouts_keep_their_meaning() {
+    for config in [
+        "bind_mounts:\n- {host_path: /a, container_path: b}\nvolumes: ['src=ab,dst=/c']\n",
+        "a: 1\rvolumes: ['src=ab,dst=/c']\rb: 2\r",
+        "bind_mounts: &empty []\nvolumes: ['src=ab,dst=/c']\n",
+        "[a]: 1\nvolumes: ['src=ab,dst=/c']\n",
+    ] {
+        assert_eq!(render(config, &Platform::Determined("/r".into())).err(), None);
+        exercise::config(config.as_bytes());
+    }
+}
 
 proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 2000, ..Config::default() })]
@@ -22,14 +33,13 @@ proptest! {
     }
 
     #[test]
-    fn a_mistyped_config_is_refused_or_loses_its_volumes(at in 0..CONFIG.len(), typed in "[ \n:&*#,\"\\[{|>?!-]{0,3}", cut in 0..3_usize) {
-        let mut text: Vec<_> = CONFIG.chars().collect();
-        let end = text.len();
-        text.splice(at.min(end)..(at + cut).min(end), typed.chars());
-        for platform in [Platform::Determined("/r".into()), Platform::Kubernetes(None)] {
-            if let Ok(rendered) = render(&String::from_iter(&text), &platform) {
-                prop_assert!(parse(&rendered.text).is_ok_and(|it| it.root.get("volumes").is_none()));
-            }
-        }
+    fn a_mistyped_spec_is_refused_or_keeps_its_meaning(at: usize, typed in "[ \n\r:=&*#,'\"\\[{|>?!-]{0,3}", cut in 0..3_usize) {
+        let mistyped = |mut text: Vec<u8>| {
+            let at = at % text.len();
+            text.splice(at..text.len().min(at + cut), typed.bytes());
+            text
+        };
+        exercise::mount_seeds().into_iter().for_each(|it| exercise::mount(&mistyped(it)));
+        exercise::config_seeds().into_iter().for_each(|it| exercise::config(&mistyped(it)));
     }
 }

@@ -10,6 +10,10 @@ const LARGEST: usize = 4 << 20;
 const DEEPEST: usize = 64;
 /// Aliases can make a few lines stand for any amount.
 const MOST_NODES: usize = 1_000_000;
+/// Text counts as one more node for each so many bytes.
+const NODE_BYTES: usize = 64;
+/// Each line that is added repeats the indent.
+const WIDEST_INDENT: usize = 1000;
 
 #[derive(Clone)]
 pub(super) struct Node {
@@ -19,9 +23,11 @@ pub(super) struct Node {
     place: Range<usize>,
     is_alias: bool,
     size: usize,
+    /// How many lists and maps lie within each other, from this one on.
+    depth: usize,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(super) enum Body {
     Null,
     /// Numbers and truth values too, as they were typed.
@@ -43,9 +49,29 @@ pub(super) enum Step<'a> {
     Named(&'a str),
 }
 
+/// Nodes are equal if they mean the same, wherever they stand.
+impl PartialEq for Node {
+    fn eq(&self, other: &Self) -> bool {
+        self.body == other.body
+    }
+}
+
 impl Node {
     pub fn text(&self) -> Option<&str> {
         if let Body::Text(text) = &self.body { Some(text) } else { None }
+    }
+
+    /// Empty unless there is a list at `path`.
+    pub fn items_at(&self, path: &[Step]) -> &[Self] {
+        match path.iter().try_fold(self, |node, &step| node.step(step)).map(|it| &it.body) {
+            Some(Body::List(items)) => items,
+            _ => &[],
+        }
+    }
+
+    fn pairs_beside(&self, key: &str) -> impl Iterator<Item = &(Self, Self)> {
+        let pairs = if let Body::Map(pairs) = &self.body { &pairs[..] } else { &[] };
+        pairs.iter().filter(move |it| it.0.text() != Some(key))
     }
 
     pub fn get(&self, key: &str) -> Option<&Self> {
@@ -79,9 +105,16 @@ impl Document {
             let byte = |index: usize| starts[index.min(starts.len() - 1)];
             let (line, place) =
                 (span.start.line(), byte(span.start.index())..byte(span.end.index()));
-            let node = |body| Node { body, line, place: place.clone(), is_alias: false, size: 1 };
+            let node = |body| Node {
+                body,
+                line,
+                place: place.clone(),
+                is_alias: false,
+                size: 1,
+                depth: 0,
+            };
             let (done, anchor) = match event {
-                Event::SequenceStart(..) | Event::MappingStart(..) if open.len() > DEEPEST => {
+                Event::SequenceStart(..) | Event::MappingStart(..) if open.len() >= DEEPEST => {
                     return Err(format!("line {line}: it is nested too deeply"));
                 }
                 Event::SequenceStart(anchor, _) => {
@@ -101,11 +134,17 @@ impl Document {
                 {
                     (node(Body::Null), anchor)
                 }
-                Event::Scalar(value, _, anchor, _) => (node(Body::Text(value.into())), anchor),
+                Event::Scalar(value, _, anchor, _) => {
+                    let size = 1 + value.len() / NODE_BYTES;
+                    (Node { size, ..node(Body::Text(value.into())) }, anchor)
+                }
                 Event::Alias(anchor) => {
                     let named = anchors
                         .get(&anchor)
                         .ok_or(format!("line {line}: an alias holds itself"))?;
+                    if open.len() + named.depth > DEEPEST {
+                        return Err(format!("line {line}: it is nested too deeply"));
+                    }
                     count += named.size;
                     (Node { line, place, is_alias: true, ..named.clone() }, 0)
                 }
@@ -133,7 +172,7 @@ impl Document {
             return Ok(self);
         };
         let (start, next) = (pairs[at].0.place.start, pairs.get(at + 1).map(|it| it.0.place.start));
-        let range = if self.is_flow(&self.root) {
+        let range = if self.inside_bracket(&self.root).is_some() {
             let before = self.text[..start].trim_end();
             next.map_or(
                 before.strip_suffix(',').unwrap_or(before).len()
@@ -150,7 +189,7 @@ impl Document {
                 block.split_inclusive('\n').rev().take_while(is_of_next).map(str::len).sum();
             self.line_start(start)..start + block.len() - kept
         };
-        self.splice(range, "")
+        self.splice(range, "", key, |root| root.get(key).is_none())
     }
 
     /// Adds items at the front of the list at `path`, and makes what is missing of the path.
@@ -158,6 +197,7 @@ impl Document {
         if items.is_empty() {
             return Ok(self);
         }
+        let count = self.root.items_at(path).len() + items.len();
         let (mut holder, mut node, mut rest) = (&self.root, &self.root, path);
         while let Some(next) = rest.first().and_then(|&step| node.step(step)) {
             (holder, node, rest) = (node, next, &rest[1..]);
@@ -178,20 +218,24 @@ impl Document {
             }
         };
         let value = rest.iter().rev().fold(Value::Array(items), wrap);
-        let at = node.place.start;
         let (range, text) = match (&node.body, &value) {
             (Body::Null, _) => self
                 .after_colon(holder, node)
                 .map(|it| (it, format!(" {value}")))
                 .ok_or("it cannot be changed")?,
             (Body::List(_), Value::Array(_)) | (Body::Map(_), Value::Object(_))
-                if self.is_flow(node) =>
+                if let Some(at) = self.inside_bracket(node) =>
             {
                 let (flow, is_empty) = (value.to_string(), node.size == 1);
                 (
-                    at + 1..at + 1,
+                    at..at,
                     format!("{}{}", &flow[1..flow.len() - 1], if is_empty { "" } else { ", " }),
                 )
+            }
+            (Body::List(_) | Body::Map(_), _)
+                if node.size == 1 && self.inside_bracket(node).is_none() =>
+            {
+                return Err("it cannot be changed".into());
             }
             (Body::Map(pairs), Value::Object(_)) if std::ptr::eq(node, &self.root) => {
                 let last = self
@@ -200,13 +244,15 @@ impl Document {
                     .strip_suffix("\n...")
                     .map_or(self.text.len(), |it| it.len() + 1);
                 let newline = if self.text[..last].ends_with('\n') { "" } else { "\n" };
-                let indent = self.column(pairs[0].0.place.start);
+                let indent = self.indent(pairs[0].0.place.start)?;
                 (last..last, format!("{newline}{:indent$}{}\n", "", block(&value, indent)))
             }
-            (Body::Map(pairs), Value::Object(_)) => self.in_front(pairs[0].0.place.start, &value),
+            (Body::Map(pairs), Value::Object(_)) => {
+                self.in_front(pairs[0].0.place.start, &value)?
+            }
             (Body::List(items), Value::Array(_)) => {
                 let dash = self.dash_before(&items[0]).ok_or("it cannot be changed")?;
-                self.in_front(dash, &value)
+                self.in_front(dash, &value)?
             }
             _ => {
                 return Err(format!(
@@ -216,12 +262,13 @@ impl Document {
             }
         };
         let text = if self.text.contains("\r\n") { text.replace('\n', "\r\n") } else { text };
-        self.splice(range, &text)
+        let Some(&(Step::Key(key) | Step::Named(key))) = path.first() else { return Ok(self) };
+        self.splice(range, &text, key, |root| root.items_at(path).len() == count)
     }
 
-    fn in_front(&self, at: usize, value: &Value) -> (Range<usize>, String) {
-        let indent = self.column(at);
-        (at..at, format!("{}\n{:indent$}", block(value, indent), ""))
+    fn in_front(&self, at: usize, value: &Value) -> Result<(Range<usize>, String), String> {
+        let indent = self.indent(at)?;
+        Ok((at..at, format!("{}\n{:indent$}", block(value, indent), "")))
     }
 
     /// The dash of a list's first item.
@@ -246,30 +293,47 @@ impl Document {
         Some(start..if typed { value.place.end } else { start })
     }
 
-    fn is_flow(&self, node: &Node) -> bool {
-        self.text[node.place.start..].starts_with(['[', '{'])
+    /// The place after the opening bracket of a list or map in flow style. An anchor may precede it.
+    fn inside_bracket(&self, node: &Node) -> Option<usize> {
+        let head = &self.text[node.place.clone()];
+        let at = head.find(['[', '{', '#']).filter(|&at| !head[at..].starts_with('#'))?;
+        Some(node.place.start + at + 1)
     }
 
     fn line_start(&self, at: usize) -> usize {
-        self.text[..at].rfind('\n').map_or(0, |it| it + 1)
+        self.text[..at].rfind(['\n', '\r']).map_or(0, |it| it + 1)
     }
 
-    fn column(&self, at: usize) -> usize {
-        self.text[self.line_start(at)..at].chars().count()
+    fn indent(&self, at: usize) -> Result<usize, String> {
+        let column = self.text[self.line_start(at)..at].chars().count();
+        if column > WIDEST_INDENT { Err("it is indented too far".into()) } else { Ok(column) }
     }
 
-    fn splice(mut self, range: Range<usize>, text: &str) -> Result<Self, String> {
+    /// YAML has more layouts than the edits know, so the result is read again. It must be
+    /// `as_meant`, and differ only below the root's `key`.
+    fn splice(
+        mut self,
+        range: Range<usize>,
+        text: &str,
+        key: &str,
+        as_meant: impl Fn(&Node) -> bool,
+    ) -> Result<Self, String> {
         self.text.replace_range(range, text);
-        Self::parse(self.text).map_err(|cause| {
+        let new = Self::parse(self.text).map_err(|cause| {
             format!("it cannot be rewritten; write out its aliases and try again ({cause})")
-        })
+        })?;
+        if as_meant(&new.root) && self.root.pairs_beside(key).eq(new.root.pairs_beside(key)) {
+            return Ok(new);
+        }
+        Err(format!("it cannot be rewritten; write {key} in block style, and without anchors"))
     }
 }
 
 fn filled(empty: Node, items: Vec<Node>) -> Result<Node, String> {
     let size = 1 + items.iter().map(|it| it.size).sum::<usize>();
+    let depth = 1 + items.iter().map(|it| it.depth).max().unwrap_or(0);
     if matches!(empty.body, Body::List(_)) {
-        return Ok(Node { body: Body::List(items), size, ..empty });
+        return Ok(Node { body: Body::List(items), size, depth, ..empty });
     }
     let mut keys = std::collections::HashSet::new();
     if let Some(again) =
@@ -283,7 +347,7 @@ fn filled(empty: Node, items: Vec<Node>) -> Result<Node, String> {
     }
     let mut items = items.into_iter();
     let pairs = std::iter::from_fn(|| items.next().zip(items.next())).collect();
-    Ok(Node { body: Body::Map(pairs), size, ..empty })
+    Ok(Node { body: Body::Map(pairs), size, depth, ..empty })
 }
 
 /// In block style, without the indent of its first line. Every string is quoted, so it stays one.
