@@ -1,0 +1,5 @@
+#![no_main]
+
+use forebay_dataset::exercise;
+
+forebay_fuzz::target!(exercise::tar, exercise::tar_seeds);
