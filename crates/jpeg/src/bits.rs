@@ -18,6 +18,12 @@ impl<'data> Bits<'data> {
         Self { data, next_byte: start, buffer: 0, count: 0 }
     }
 
+    /// The same position, for a reader that cannot keep its data borrowed.
+    #[inline(always)]
+    pub fn moved_to(self, data: &[u8]) -> Bits<'_> {
+        Bits { data, next_byte: self.next_byte, buffer: self.buffer, count: self.count }
+    }
+
     /// Returns `None` past the padding.
     #[inline(always)]
     pub fn refill(&mut self) -> Option<()> {
@@ -40,6 +46,21 @@ impl<'data> Bits<'data> {
     pub fn consume(&mut self, entry: u32) {
         self.buffer = self.buffer.wrapping_shl(entry);
         self.count = self.count.wrapping_sub(entry);
+    }
+
+    /// Moves `count` bits, up to 63, to the low end of `bits`.
+    #[inline(always)]
+    pub fn append_to(&mut self, bits: &mut u64, mut count: u32) -> Option<()> {
+        loop {
+            let part = count.min(31);
+            self.refill()?;
+            *bits = *bits << part | self.buffer >> 1 >> (63 - part);
+            self.consume(part);
+            count -= part;
+            if count == 0 {
+                return Some(());
+            }
+        }
     }
 
     /// Whether all bits consumed so far lie before byte `end`.

@@ -10,6 +10,7 @@ use std::ptr::NonNull;
 use turbojpeg_sys as _;
 
 use crate::Error;
+use crate::bands::{Band, BandReader};
 use crate::huffman::TableSpec;
 use crate::scan::{Block, ComponentSpec, ScanReader, ScanSpec};
 
@@ -35,6 +36,13 @@ pub(crate) struct Frame {
 
 type McuReader = unsafe extern "C" fn(*mut c_void, u32, *mut Block) -> bool;
 
+#[repr(C)]
+struct BandHooks<'a, 'file> {
+    reader: &'a mut BandReader<'file>,
+    begin: extern "C" fn(&mut BandReader, &Band, &TableSpec) -> usize,
+    read: extern "C" fn(&mut BandReader, &mut Block) -> bool,
+}
+
 unsafe extern "C" {
     safe fn fb_new() -> *mut c_void;
     fn fb_free(jpeg: *mut c_void);
@@ -46,7 +54,13 @@ unsafe extern "C" {
         keep_exif: bool,
         frame: &mut Frame,
     ) -> bool;
-    fn fb_start(jpeg: *mut c_void, shrink: u32, end_row: u32, frame: &mut Frame) -> bool;
+    fn fb_start(
+        jpeg: *mut c_void,
+        shrink: u32,
+        end_row: u32,
+        hooks: *mut c_void,
+        frame: &mut Frame,
+    ) -> bool;
     fn fb_crop(jpeg: *mut c_void, x: &mut u32, width: &mut u32) -> bool;
     fn fb_read(
         jpeg: *mut c_void,
@@ -92,9 +106,17 @@ impl<'file> Decompressor<'file> {
         if self.frame.cmyk { 4 } else { 3 }
     }
 
-    pub fn start(&mut self, shrink: u32, end_row: u32) -> Result<(), Error> {
-        // SAFETY: the handle is live, and libjpeg checks the order of calls.
-        let ok = unsafe { fb_start(self.handle, shrink, end_row, &mut self.frame) };
+    pub fn start(
+        &mut self,
+        shrink: u32,
+        end_row: u32,
+        reader: &mut BandReader,
+    ) -> Result<(), Error> {
+        let mut hooks = BandHooks { reader, begin: begin_band, read: read_band };
+        let hooks = std::ptr::from_mut(&mut hooks).cast();
+        // SAFETY: the handle is live, libjpeg checks the order of calls, and the shim uses the
+        // hooks only during this one.
+        let ok = unsafe { fb_start(self.handle, shrink, end_row, hooks, &mut self.frame) };
         self.check(ok)
     }
 
@@ -154,6 +176,15 @@ impl Drop for Decompressor<'_> {
         // SAFETY: the handle came from `fb_new` and is not used again.
         unsafe { fb_free(self.handle) }
     }
+}
+
+/// Zero if the file is cut short.
+extern "C" fn begin_band(reader: &mut BandReader, band: &Band, table: &TableSpec) -> usize {
+    reader.begin(*band, table).unwrap_or(0)
+}
+
+extern "C" fn read_band(reader: &mut BandReader, block: &mut Block) -> bool {
+    reader.read_block(block).is_some()
 }
 
 unsafe extern "C" fn read_mcu(context: *mut c_void, index: u32, blocks: *mut Block) -> bool {

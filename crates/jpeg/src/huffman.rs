@@ -22,6 +22,8 @@ pub(crate) struct TableSpec {
 pub(crate) enum Class {
     Dc,
     Ac,
+    /// An AC table of a progressive file, where the end of a block also counts the blocks it ends.
+    Band,
 }
 
 /// One symbol, a byte a field: all its bits, its advance, its code's bits and its value's bits.
@@ -32,7 +34,8 @@ pub(crate) struct Symbol(pub u32);
 impl Symbol {
     fn new(class: Class, code_bits: u32, symbol: u8) -> Self {
         let (run, value_bits) = (u32::from(symbol >> 4), u32::from(symbol & 15));
-        let ends_block = class == Class::Ac && value_bits == 0 && run != 15;
+        let ends_block = class != Class::Dc && value_bits == 0 && run != 15;
+        let value_bits = if ends_block && class == Class::Band { run } else { value_bits };
         let advance = if ends_block { END_OF_BLOCK } else { run + 1 };
         Self((code_bits + value_bits) | advance << 8 | code_bits << 16 | value_bits << 24)
     }
@@ -49,6 +52,12 @@ impl Symbol {
     #[inline(always)]
     pub fn advance(self) -> u32 {
         self.0 >> 8 & 0xff
+    }
+
+    /// How many blocks the code at the top of `buffer` ends, in a band.
+    #[inline(always)]
+    pub fn blocks(self, buffer: u64) -> u32 {
+        ((buffer.wrapping_shl(self.0 >> 16) >> 1 | 1 << 63) >> (63 - (self.0 >> 24))) as u32
     }
 
     /// The signed value that follows the code at the top of `buffer`; zero if it has no bits.

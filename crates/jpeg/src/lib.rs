@@ -4,16 +4,19 @@
 //! its SIMD kernels. Most of a photo's time goes to Huffman decoding, though, and a window has to
 //! walk through everything before it. So for ordinary sequential files [`scan`] takes the place of
 //! that one stage: it passes over unwanted blocks several symbols at a time, and jumps over whole
-//! restart intervals.
+//! restart intervals. For progressive files, [`bands`] reads the scans that take nearly all the time.
 
+mod bands;
 mod bits;
 mod ffi;
 mod huffman;
 mod scan;
+mod unstuff;
 mod write;
 
 use std::ops::Range;
 
+use bands::BandReader;
 use ffi::Decompressor;
 pub use scan::Workspace;
 pub use write::{encode, transcode};
@@ -74,7 +77,11 @@ impl<'file> Jpeg<'file> {
         allocate: impl FnOnce(usize) -> &'out mut [u8],
     ) -> Result<Window, Error> {
         let decompressor = &mut self.decompressor;
-        decompressor.start(shrink, rows.end)?;
+        decompressor.start(
+            shrink,
+            rows.end,
+            &mut BandReader::new(self.file, &mut workspace.unstuffed),
+        )?;
         let mut reader =
             decompressor.scan().map(|scan| workspace.reader(self.file, &scan)).transpose()?;
         let frame = decompressor.frame();

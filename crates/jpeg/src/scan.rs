@@ -3,15 +3,16 @@
 use multiversion::multiversion;
 
 use crate::Error;
-use crate::bits::{Bits, PADDING};
+use crate::bits::Bits;
 use crate::huffman::{Class, END_OF_BLOCK, Table, TableSpec};
+use crate::unstuff::Unstuffed;
 
 /// The coefficients of 8 x 8 values, row by row.
 pub(crate) type Block = [i16; 64];
 
 /// Where each place of the zigzag order lies in a block. Like libjpeg, we let a run that
 /// overshoots land on the last coefficient.
-const ZIGZAG: [u8; 256] = {
+pub(crate) const ZIGZAG: [u8; 256] = {
     let mut order = [63; 256];
     let (mut place, mut diagonal) = (0, 0);
     while diagonal < 15 {
@@ -47,15 +48,13 @@ pub(crate) struct ComponentSpec<'a> {
 /// Memory that one thread reuses from file to file.
 #[derive(Default)]
 pub struct Workspace {
-    data: Vec<u8>,
-    /// Where each restart interval ends in `data`.
-    interval_ends: Vec<usize>,
+    pub(crate) unstuffed: Unstuffed,
     tables: Vec<Box<Table>>,
 }
 
 impl Workspace {
     pub(crate) fn reader(&mut self, file: &[u8], scan: &ScanSpec) -> Result<ScanReader<'_>, Error> {
-        self.unstuff(file.get(scan.data_offset..).unwrap_or_default())?;
+        self.unstuffed.fill(file, scan.data_offset)?;
         self.tables.drain(..self.tables.len().saturating_sub(TABLES_KEPT));
         let positions: Vec<_> = (scan.components.iter())
             .map(|spec| (self.table(spec.dc, Class::Dc), self.table(spec.ac, Class::Ac)))
@@ -66,11 +65,10 @@ impl Workspace {
             blocks.extend(std::iter::repeat_n(coding, spec.blocks));
         }
         Ok(ScanReader {
-            data: &self.data,
-            interval_ends: &self.interval_ends,
+            unstuffed: &self.unstuffed,
             interval: if scan.restart_interval == 0 { u32::MAX } else { scan.restart_interval },
             blocks,
-            bits: Bits::new(&self.data, 0),
+            bits: Bits::new(&[], 0),
             predictions: [0; 4],
             next_mcu: 0,
             end_mcu: 0,
@@ -84,31 +82,6 @@ impl Workspace {
             self.tables.len() - 1
         })
     }
-
-    /// Copies the scan without its stuffed bytes and markers. It always runs to the scan's end, so
-    /// a file that was cut short fails whichever window is asked for.
-    fn unstuff(&mut self, mut rest: &[u8]) -> Result<(), Error> {
-        self.data.clear();
-        self.interval_ends.clear();
-        loop {
-            let cut_short = || Error("the file is cut short".into());
-            let plain = memchr::memchr(0xff, rest).ok_or_else(cut_short)?;
-            self.data.extend_from_slice(&rest[..plain]);
-            rest = &rest[plain..];
-            let fill = rest.iter().position(|&byte| byte != 0xff).ok_or_else(cut_short)?;
-            match rest[fill] {
-                0 => self.data.push(0xff),
-                marker if usize::from(marker) == 0xd0 + self.interval_ends.len() % 8 => {
-                    self.interval_ends.push(self.data.len());
-                }
-                _ => break,
-            }
-            rest = &rest[fill + 1..];
-        }
-        self.interval_ends.push(self.data.len());
-        self.data.extend([0; PADDING]);
-        Ok(())
-    }
 }
 
 #[derive(Clone, Copy)]
@@ -119,8 +92,7 @@ struct BlockCoding<'a> {
 }
 
 pub(crate) struct ScanReader<'a> {
-    data: &'a [u8],
-    interval_ends: &'a [usize],
+    unstuffed: &'a Unstuffed,
     interval: u32,
     blocks: Vec<BlockCoding<'a>>,
     bits: Bits<'a>,
@@ -152,13 +124,11 @@ impl ScanReader<'_> {
     }
 
     fn enter_interval(&mut self, number: u32) -> Option<()> {
-        self.end_byte = *self.interval_ends.get(number as usize)?;
-        let start = if number == 0 { 0 } else { self.interval_ends[number as usize - 1] };
-        self.bits = Bits::new(self.data, start);
+        (self.bits, self.end_byte) = self.unstuffed.interval(number as usize)?;
         self.predictions = [0; 4];
         self.next_mcu = number * self.interval;
         self.end_mcu = self.next_mcu.saturating_add(self.interval);
-        self.bits.refill()
+        Some(())
     }
 }
 

@@ -55,6 +55,19 @@ typedef struct {
 typedef bool (*fb_mcu_reader)(void *context, uint32_t index, JBLOCK *blocks);
 
 typedef struct {
+  size_t data_offset;
+  uint32_t restart_interval, component, first, last, shift;
+  bool refines;
+} fb_band;
+
+/* Read the AC scans of a progressive file. `begin` returns where one ends, or 0 if it does not. */
+typedef struct {
+  void *reader;
+  size_t (*begin)(void *reader, const fb_band *band, const fb_table *table);
+  bool (*read)(void *reader, JBLOCKROW block);
+} fb_band_hooks;
+
+typedef struct {
   struct jpeg_decompress_struct info;
   struct jpeg_error_mgr errors;
   struct jpeg_progress_mgr progress;
@@ -63,6 +76,8 @@ typedef struct {
   const uint8_t *file;
   fb_mcu_reader read_mcu;
   void *context;
+  const fb_band_hooks *bands;
+  int band_scan;
   uint32_t row_start, column, first_column, end_column, end_row;
 } fb_jpeg;
 
@@ -96,14 +111,42 @@ static boolean ignore_mcu(j_decompress_ptr info, JBLOCKROW *blocks) {
   return TRUE;
 }
 
+/* A JHUFF_TBL is one unused byte, the 16 counts, then the symbols. */
+static const fb_table *table_of(const JHUFF_TBL *table) { return (const fb_table *)(table->bits + 1); }
+
+/* An AC scan has one component, so its MCUs are single blocks. */
+static boolean decode_band(j_decompress_ptr info, JBLOCKROW *blocks) {
+  fb_jpeg *jpeg = (fb_jpeg *)info;
+  if (!jpeg->bands->read(jpeg->bands->reader, blocks[0]))
+    fail_with(jpeg, "its compressed data is damaged");
+  return TRUE;
+}
+
+/* libjpeg has just validated the scan's header and table, and goes on at the marker after it. */
+static void take_over_band(fb_jpeg *jpeg) {
+  j_decompress_ptr info = &jpeg->info;
+  const jpeg_component_info *component = info->cur_comp_info[0];
+  fb_band band = {info->src->next_input_byte - jpeg->file, info->restart_interval,
+                  component->component_index, info->Ss, info->Se, info->Al, info->Ah != 0};
+  const fb_table *table = table_of(info->ac_huff_tbl_ptrs[component->ac_tbl_no]);
+  size_t end = jpeg->bands->begin(jpeg->bands->reader, &band, table);
+  if (!end) fail_with(jpeg, "the file is cut short");
+  info->src->skip_input_data(info, end - band.data_offset);
+  info->entropy->decode_mcu = decode_band;
+  jpeg->band_scan = info->input_scan_number;
+}
+
 /* Runs before each row of MCUs. Below the window, the rest of a progressive scan is passed over:
  * libjpeg then searches for the next scan, and sets up its decoder again. */
 static void watch_scans(j_common_ptr common) {
   fb_jpeg *jpeg = (fb_jpeg *)common;
   j_decompress_ptr info = &jpeg->info;
   if (info->input_scan_number > MAX_SCANS) fail_with(jpeg, "it has more than 500 scans");
+  if (!jpeg->bands || !info->progressive_mode) return;
+  if (info->Ss > 0 && !info->arith_code && jpeg->band_scan != info->input_scan_number)
+    take_over_band(jpeg);
   uint32_t mcu_height = info->min_DCT_scaled_size * info->max_v_samp_factor;
-  if (info->progressive_mode && info->input_iMCU_row > jpeg->end_row / mcu_height + CONTEXT_ROWS)
+  if (info->input_iMCU_row > jpeg->end_row / mcu_height + CONTEXT_ROWS)
     info->entropy->decode_mcu = ignore_mcu;
 }
 
@@ -170,7 +213,8 @@ bool fb_open(fb_jpeg *jpeg, const uint8_t *file, size_t size, bool keep_exif, fb
 }
 
 /* Rows from `end_row` on may come out wrong. */
-bool fb_start(fb_jpeg *jpeg, uint32_t shrink, uint32_t end_row, fb_frame *frame) {
+bool fb_start(fb_jpeg *jpeg, uint32_t shrink, uint32_t end_row, const fb_band_hooks *bands,
+              fb_frame *frame) {
   j_decompress_ptr info = &jpeg->info;
   jpeg->end_row = end_row;
   if (setjmp(jpeg->on_error)) return false;
@@ -179,7 +223,9 @@ bool fb_start(fb_jpeg *jpeg, uint32_t shrink, uint32_t end_row, fb_frame *frame)
   frame->sequential = whole_blocks && one_scan && !info->arith_code;
   frame->data_offset = info->src->next_input_byte - jpeg->file;
   info->scale_denom = shrink;
+  jpeg->bands = bands;
   jpeg_start_decompress(info);
+  jpeg->bands = NULL;
   frame->width = info->output_width;
   frame->height = info->output_height;
   frame->croppable = frame->sequential || (info->progressive_mode && !is_smoothed(info));
@@ -191,9 +237,8 @@ bool fb_start(fb_jpeg *jpeg, uint32_t shrink, uint32_t end_row, fb_frame *frame)
   for (int i = 0; i < info->comps_in_scan; i++) {
     jpeg_component_info *component = info->cur_comp_info[i];
     frame->blocks[i] = component->MCU_blocks;
-    /* A JHUFF_TBL is one unused byte, the 16 counts, then the symbols. */
-    frame->dc[i] = (const fb_table *)(info->dc_huff_tbl_ptrs[component->dc_tbl_no]->bits + 1);
-    frame->ac[i] = (const fb_table *)(info->ac_huff_tbl_ptrs[component->ac_tbl_no]->bits + 1);
+    frame->dc[i] = table_of(info->dc_huff_tbl_ptrs[component->dc_tbl_no]);
+    frame->ac[i] = table_of(info->ac_huff_tbl_ptrs[component->ac_tbl_no]);
   }
   return true;
 }
