@@ -6,7 +6,7 @@
 //! all have one size.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use forebay_order::Dealt;
 
@@ -198,6 +198,6 @@ impl Assembly {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        forebay_tiers::lock(&self.state)
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A *slot* numbers a place in this rank's batches as if all were full.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use forebay_dataset::{Feed, Need};
 use forebay_order::{Deal, Dealt, EpochOrder, Home};
@@ -57,7 +57,7 @@ impl Plan {
             first.into_iter().chain(options.wanted.stored.iter().filter_map(number)).collect();
         let (batch_size, latest) = (course.batch_size.get(), Mutex::new((usize::MAX, Vec::new())));
         let need = move |slot: usize, field| {
-            let mut latest = latest.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut latest = forebay_tiers::lock(&latest);
             if latest.0 != slot / batch_size {
                 *latest = (slot / batch_size, plan.batch(slot / batch_size));
             }

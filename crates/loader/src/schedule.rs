@@ -213,7 +213,7 @@ impl Schedule {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        forebay_tiers::lock(&self.state)
     }
 }
 
