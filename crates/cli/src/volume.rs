@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use forebay_tiers::Config;
-use forebay_volume::{HOST_ROOT, MountOptions, Platform, ServeOptions};
+use forebay_volume::{HOST_ROOT, MountOptions, Platform, ServeOptions, read_config};
 
 #[derive(clap::Args)]
 pub(crate) struct Mount {
@@ -151,9 +151,9 @@ impl VolumeCommand {
                     "--json is for --to docker; the others get their config back"
                 );
                 let text = if config.as_os_str() == "-" {
-                    io::read_to_string(io::stdin())
+                    read_config(io::stdin())
                 } else {
-                    std::fs::read_to_string(&config)
+                    std::fs::File::open(&config).and_then(read_config)
                 };
                 let text = text.with_context(|| format!("cannot read {}", config.display()))?;
                 let platform = match to {

@@ -14,7 +14,7 @@ pub use options::MountOptions;
 pub use serve::{ServeOptions, serve};
 #[cfg(any(test, feature = "fuzz"))]
 pub use spec::exercise;
-pub use spec::{Platform, Rendered, render};
+pub use spec::{Platform, Rendered, read_config, render};
 
 /// Where `volume serve` keeps the volumes of the shared config, unless it is told otherwise.
 pub const HOST_ROOT: &str = "/run/forebay/volumes";

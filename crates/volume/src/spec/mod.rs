@@ -9,11 +9,24 @@ mod tests;
 mod yaml;
 
 use std::collections::{HashMap, HashSet};
+use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 
 pub(crate) use entry::{DRIVER, Entry, Kind};
 use yaml::Step::{Key, Named};
 use yaml::{Body, Document, Step};
+
+const LARGEST_CONFIG: u64 = 4 << 20;
+
+/// Reads the text for [`render`], and refuses an outsize one without reading all of it.
+pub fn read_config(input: impl Read) -> io::Result<String> {
+    let mut input = input.take(LARGEST_CONFIG + 1);
+    let text = io::read_to_string(&mut input);
+    if input.limit() == 0 {
+        return Err(io::Error::other(format!("a config may have at most {LARGEST_CONFIG} bytes")));
+    }
+    text
+}
 
 /// Each is compared with all the mounts that a pod has already.
 const MOST_ENTRIES: usize = 1000;

@@ -6,7 +6,6 @@ use std::ops::Range;
 use saphyr_parser::{Event, Parser, ScalarStyle};
 use serde_json::Value;
 
-const LARGEST: usize = 4 << 20;
 const DEEPEST: usize = 64;
 /// Aliases can make a few lines stand for any amount.
 const MOST_NODES: usize = 1_000_000;
@@ -92,9 +91,6 @@ impl Node {
 
 impl Document {
     pub fn parse(text: String) -> Result<Self, String> {
-        if text.len() > LARGEST {
-            return Err(format!("it has {} bytes, and at most {LARGEST} are read", text.len()));
-        }
         let starts: Vec<_> = text.char_indices().map(|it| it.0).chain([text.len()]).collect();
         let (mut open, mut anchors) =
             (Vec::<(Node, usize, Vec<Node>)>::new(), HashMap::<usize, Node>::new());
