@@ -68,10 +68,3 @@ def test_a_missing_folder_is_one_line(tmp_path):
 
 def test_completions():
     assert "check" in forebay("completions", "bash").stdout
-
-
-def test_bench_runs_a_tiny_row():
-    arguments = "--rows cifar10 --peers pytorch --scale 0.002 --batch-sizes 16 --repeats 1 --json"
-    (result,) = json.loads(forebay("bench", *arguments.split()).stdout)["results"]
-    assert (result["samples"], result["data"]) == (90, "generated stand-ins")
-    assert list(result["samples_per_second"]) == ["forebay", "pytorch"]

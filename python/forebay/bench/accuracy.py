@@ -10,7 +10,8 @@ from typing import Any
 import forebay
 from forebay import transforms as T
 from forebay.bench.case import Batches
-from forebay.bench.workloads import CIFAR10, Data
+from forebay.bench.data import Data
+from forebay.bench.workloads import CIFAR10
 
 SEEDS, EPOCHS, BATCH, HELD_OUT = 5, 30, 50, 0.25
 

@@ -9,7 +9,8 @@ import numpy as np
 
 import forebay
 from forebay import transforms as T
-from forebay.bench.workloads import PHOTOS, Data
+from forebay.bench.data import Data
+from forebay.bench.workloads import PHOTOS
 
 MODEL = "resnet18.a1_in1k"
 

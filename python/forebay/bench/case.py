@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from forebay.bench.workloads import Workload
@@ -15,13 +16,25 @@ Batches = Iterable[Any]
 class Case:
     workload: Workload
     source: str
+    """A folder or its URL, in the form that the loader reads."""
+    form: str
     batch_size: int
-    decoded: bool
+    workers: int
     condition: str | None
-    is_cold: bool
-    """Whether each epoch opens the dataset anew, within its time."""
+    """A filter. Peers, which have no SQL, keep the workload's `kept` instead."""
+    cache: Path
+    """For what is downloaded. It is emptied before each cold epoch."""
     rank: int = 0
     ranks: int = 1
+
+    @property
+    def threads(self) -> int:
+        """For loaders that have no mode without a worker."""
+        return max(1, self.workers)
+
+    @property
+    def is_remote(self) -> bool:
+        return "://" in self.source
 
 
 def cores() -> int:

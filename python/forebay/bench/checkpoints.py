@@ -12,10 +12,9 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from forebay.bench.machine import touch_free_memory
-from forebay.bench.memory import megabytes
+from forebay.bench.data import Data
+from forebay.bench.machine import megabytes, touch_free_memory
 from forebay.bench.node import Node, node
-from forebay.bench.workloads import Data
 
 # Stands in for an accelerator's forward and backward pass.
 PASS_SECONDS = 0.3
@@ -66,7 +65,7 @@ def run(data: Data, arguments: Namespace) -> Iterator[dict[str, Any]]:
 
 
 def _in_fresh_process(here: Node, data: Data, row: str, name: str) -> dict[str, list[float]]:
-    folder = data.work_dir.absolute() / "checkpoints"
+    folder = data.work_dir / "checkpoints"
     shutil.rmtree(folder, ignore_errors=True)
     url = f"{here.empty_bucket('checkpoints')}/run" if row.endswith("s3") else str(folder)
     os.sync()

@@ -1,74 +1,186 @@
-"""Runs one contender in a process for each rank, an epoch at a time."""
+"""Times contenders in turn over whole epochs, each in a fresh process for each of its ranks."""
 
-import multiprocessing
+import contextlib
+import functools
+import itertools
+import math
+import statistics
 import time
+from argparse import Namespace
 from collections import Counter
-from collections.abc import Callable, Sequence
-from multiprocessing.connection import Connection
-from typing import Self
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection, wait
+from typing import Any, Self
 
 from forebay.bench.case import Batches
+from forebay.bench.host import CannotRunError, Child, Host, receive
+from forebay.bench.machine import cpu_seconds, private_bytes
+from forebay.bench.node import Node
 
-Opener = Callable[[], Batches]
-Tally = Callable[[Batches], list[int]]
+Consumer = Callable[[Batches], list[int]]
 """Goes through an epoch, and returns a label for each sample."""
 
+# A peer that is this much slower than another cannot turn out the fastest, and runs no more.
+_FAR_BEHIND = 0.5
+_MEMORY_INTERVAL = 0.25
+_OPENING_SECONDS = 60
 
+
+@dataclass(frozen=True)
+class Rank:
+    open: Callable[[], Batches]
+    prepare: Callable[[], Consumer]
+    """Runs first, outside of all times."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    repeats: int
+    turn_seconds: float
+    """A turn has as many epochs as it takes to last this long."""
+    epoch_limit: float
+
+    @classmethod
+    def of(cls, arguments: Namespace) -> Self:
+        return cls(arguments.repeats, arguments.turn_seconds, arguments.epoch_limit)
+
+
+@dataclass
 class Contender:
-    def __init__(
-        self,
-        name: str,
-        ranks: Sequence[Opener],
-        tally: Tally,
-        labels: Counter[int],
-        is_cold: bool = False,
-    ) -> None:
-        """A cold one opens its data anew for each epoch, within its time."""
-        self._name = name
-        self._labels = labels
-        self._ranks = []
-        context = multiprocessing.get_context("spawn")
-        for opener in ranks:
-            ours, theirs = context.Pipe()
-            process = context.Process(target=_serve, args=(opener, tally, is_cold, theirs))
-            process.start()
-            theirs.close()
-            self._ranks.append((process, ours))
+    host: Host
+    ranks: Sequence[Rank]
+    labels: Counter[int]
+    is_peer: bool
+    is_cold: bool = False
+    """Whether each epoch has an empty cache, and opens the data within its time."""
+    _children: list[Child] = field(default_factory=list)
+    _turns: list[dict[str, float]] = field(default_factory=list)
+    _epochs: int = 1
+    _why_not: str | None = None
 
-    def run(self, epochs: int) -> float:
-        """Samples per second over whole epochs, which must each deliver the right labels."""
-        try:
-            for _, connection in self._ranks:
-                connection.send(epochs)
-            seconds, seen = zip(*(connection.recv() for _, connection in self._ranks), strict=True)
-        except (EOFError, ConnectionError):
-            raise ChildProcessError(f"{self._name} failed; its own message is above") from None
-        for parts in zip(*seen, strict=True):
-            if (labels := sum(parts, Counter[int]())) != self._labels:
-                raise ChildProcessError(f"{self._name} delivered {labels}, not {self._labels}")
-        return float(epochs * self._labels.total() / max(seconds))
+    def rate(self) -> float:
+        timed = [it["samples_per_second"] for it in self._turns[1:]]
+        return statistics.median(timed) if timed and not self._why_not else 0.0
 
-    def __enter__(self) -> Self:
-        return self
+    def result(self) -> dict[str, Any]:
+        if self._why_not:
+            return {"why_not": self._why_not}
+        first, *timed = self._turns
+        medians = {key: statistics.median(it[key] for it in timed) for key in first}
+        return {
+            "samples": self.labels.total(),
+            **medians,
+            **{key: first[key] for key in ("first_batch_seconds", "peak_megabytes")},
+            "runs": [it["samples_per_second"] for it in timed],
+        }
 
-    def __exit__(self, *_: object) -> None:
-        for process, connection in self._ranks:
-            connection.close()
-            process.join(timeout=60)
-            process.kill()
-
-
-def _serve(opener: Opener, tally: Tally, is_cold: bool, connection: Connection) -> None:
-    kept = None if is_cold else opener()
-    while True:
-        try:
-            epochs = connection.recv()
-        except EOFError:
-            getattr(kept, "close", lambda: None)()
+    def take_turn(self, here: Node, timing: Timing) -> None:
+        if self._why_not:
             return
-        start = time.perf_counter()
-        batches = opener() if kept is None else kept
-        seen = [tally(batches) for _ in range(epochs)]
-        seconds = time.perf_counter() - start
-        del batches
-        connection.send((seconds, list(map(Counter, seen))))
+        try:
+            if not self._turns:
+                self._start()
+            self._turns.append(self._turn(here, timing))
+        except TimeoutError:
+            self._why_not = f"an epoch took more than {timing.epoch_limit:g} s"
+        except CannotRunError as error:
+            self._why_not = str(error)
+        if self._why_not:
+            self.end()
+
+    def end(self) -> None:
+        while self._children:
+            self._children.pop().end()
+
+    def _start(self) -> None:
+        for rank in self.ranks:
+            self._children.append(self.host.start(functools.partial(_serve, rank, self.is_cold)))
+        self._answers(_OPENING_SECONDS, lambda: None)
+
+    def _total(self, measure: Callable[[Any], float]) -> float:
+        return sum(measure(it) for child in self._children for it in child.family())
+
+    def _answers(self, seconds: float, meanwhile: Callable[[], None]) -> list[Any]:
+        deadline, answers = time.monotonic() + seconds, []
+        waiting = [child.connection for child in self._children]
+        while waiting:
+            if time.monotonic() > deadline:
+                raise TimeoutError
+            ready = wait(waiting, _MEMORY_INTERVAL)
+            meanwhile()
+            answers += [receive(it) for it in waiting if it in ready]
+            waiting = [it for it in waiting if it not in ready]
+        return answers
+
+    def _turn(self, here: Node, timing: Timing) -> dict[str, float]:
+        if self.is_cold:
+            here.empty_cache()
+        is_first, epochs = not self._turns, self._epochs
+        # Reading it takes time, so only the turn that warms up does.
+        memory = [self._total(private_bytes) if is_first else 0]
+        cpu, fetched = self._total(cpu_seconds), here.bytes_served
+        for child in self._children:
+            child.connection.send(epochs)
+        answers = self._answers(
+            epochs * timing.epoch_limit + is_first * _OPENING_SECONDS,
+            lambda: memory.append(self._total(private_bytes) if is_first else 0),
+        )
+        cpu, fetched = self._total(cpu_seconds) - cpu, here.bytes_served - fetched
+        first_batch, seconds, seen = zip(*answers, strict=True)
+        for parts in zip(*seen, strict=True):
+            _check(sum(parts, Counter[int]()), self.labels)
+        if not self.is_cold:
+            each = (max(seconds) - is_first * min(first_batch)) / epochs
+            self._epochs = math.ceil(timing.turn_seconds / max(each, 1e-3)) or 1
+        return {
+            "samples_per_second": epochs * self.labels.total() / max(seconds),
+            "first_batch_seconds": max(first_batch),
+            "cpu_seconds": cpu / epochs,
+            "peak_megabytes": (max(memory) - memory[0]) / 1e6,
+            "bytes_fetched": fetched / epochs,
+        }
+
+
+def compare(contenders: Sequence[Contender], here: Node, timing: Timing) -> list[dict[str, Any]]:
+    """Each takes a turn to warm up, and then the timed ones."""
+    peers = [it for it in contenders if it.is_peer]
+    with contextlib.ExitStack() as stack:
+        for contender in contenders:
+            stack.callback(contender.end)
+        for turn, contender in itertools.product(range(1 + timing.repeats), contenders):
+            best = max((it.rate() for it in peers), default=0)
+            if turn > 1 and contender.is_peer and contender.rate() < _FAR_BEHIND * best:
+                contender.end()
+            else:
+                contender.take_turn(here, timing)
+    return [it.result() for it in contenders]
+
+
+def _check(seen: Counter[int], expected: Counter[int]) -> None:
+    if seen != expected:
+        raise CannotRunError(
+            f"it delivered {seen.total()} samples for {expected.total()}: "
+            f"{(expected - seen).total()} missing and {(seen - expected).total()} too many"
+        )
+
+
+def _noting_first(batches: Batches, times: list[float]) -> Iterator[Any]:
+    for batch in batches:
+        if not times:
+            times.append(time.perf_counter())
+        yield batch
+
+
+def _serve(rank: Rank, is_cold: bool, connection: Connection) -> None:
+    consume, batches = rank.prepare(), None
+    connection.send(None)
+    while True:
+        epochs = connection.recv()
+        if is_cold:
+            batches = None
+        start, firsts = time.perf_counter(), list[float]()
+        batches = rank.open() if batches is None else batches
+        seen = [consume(_noting_first(batches, firsts)) for _ in range(epochs)]
+        end = time.perf_counter()
+        connection.send((min([*firsts, end]) - start, end - start, list(map(Counter, seen))))

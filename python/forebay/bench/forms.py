@@ -1,28 +1,28 @@
 """The forms that a workload is stored in, besides its folder."""
 
 import io
-import random
+import json
 import subprocess
 import sys
 import tarfile
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
 
-import forebay
-from forebay.bench.workloads import INSTANCES, Data, Workload
+from forebay.bench import records
+from forebay.bench.data import Data
+from forebay.bench.workloads import INSTANCES, Workload
 
-Form = Literal["files", "tars", "pack", "pack-90"]
+COMMON_FORMS = ("files", "decoded", "tars", "pack", "pack-90")
+"""Those that no peer's library is needed to write."""
 
-_SAMPLES_PER_TAR = 250
 
-
-def stored(data: Data, workload: Workload, form: Form) -> Path:
+def stored(data: Data, workload: Workload, form: str) -> Path:
     folder = data.folder(workload)
-    source = folder / INSTANCES if workload.has_boxes else folder
-    if form == "files":
-        return source
+    if form in ("files", "decoded"):
+        return folder
     if form == "tars":
-        return data.prepared(f"{folder.name}-tars", lambda to: _write_tars(folder, to))
+        return data.prepared(f"{folder.name}-tars", lambda to: _write_tars(workload, folder, to))
+    source = folder / INSTANCES if workload.has_boxes else folder
     options = ["--quality", "90"] if form == "pack-90" else []
     return data.prepared(f"{folder.name}-{form}", lambda to: pack(source, to, *options))
 
@@ -30,20 +30,29 @@ def stored(data: Data, workload: Workload, form: Form) -> Path:
 def pack(source: Path, to: Path, *options: str) -> None:
     subprocess.run(
         [sys.executable, "-m", "forebay", "pack", source, to, *options],
-        stdout=sys.stderr,
+        stdout=subprocess.DEVNULL,
         check=True,
     )
 
 
-def _write_tars(folder: Path, to: Path) -> None:
-    """Shuffled and without an index, as shards for WebDataset are."""
-    rows = forebay.Dataset(folder).index.to_pylist()
-    random.Random(0).shuffle(rows)
-    for first in range(0, len(rows), _SAMPLES_PER_TAR):
-        with tarfile.open(to / f"{first:06}.tar", "w", format=tarfile.USTAR_FORMAT) as shard:
-            for row in rows[first : first + _SAMPLES_PER_TAR]:
-                members = {"jpg": (folder / row["key"]).read_bytes(), "cls": b"%d" % row["label"]}
-                for field, content in members.items():
-                    member = tarfile.TarInfo(f"{row['row']}.{field}")
-                    member.size = len(content)
-                    shard.addfile(member, io.BytesIO(content))
+def write_tar(path: Path, members: Iterable[tuple[str, bytes]]) -> None:
+    with tarfile.open(path, "w", format=tarfile.USTAR_FORMAT) as shard:
+        for name, content in members:
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            shard.addfile(member, io.BytesIO(content))
+
+
+def _write_tars(workload: Workload, folder: Path, to: Path) -> None:
+    """Without an index, as shards for WebDataset are."""
+    field = "json" if workload.has_boxes else "cls"
+    for number, shard in enumerate(records.shards(workload, folder)):
+        members = (
+            member
+            for path, note in shard
+            for member in (
+                (f"{path.stem}.jpg", path.read_bytes()),
+                (f"{path.stem}.{field}", json.dumps(note).encode()),
+            )
+        )
+        write_tar(to / f"{number:06}.tar", members)

@@ -15,7 +15,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from forebay.bench.workloads import PHOTOS, Data
+from forebay.bench.data import Data
+from forebay.bench.workloads import PHOTOS
 
 JOBS = ("DataLoader", "DALI", "Transformers", "DeepSpeed", "torch.compile", "Forebay")
 TRACE = (sys.executable, "-m", "forebay", "trace", "-q")

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import forebay
+from forebay.bench.data import Data
 from forebay.bench.node import Node, node
-from forebay.bench.workloads import Data
 
 FILES = 1_000_000
 

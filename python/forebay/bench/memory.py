@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import forebay
-from forebay.bench.workloads import PHOTOS, Data
+from forebay.bench.data import Data
+from forebay.bench.machine import megabytes
+from forebay.bench.workloads import PHOTOS
 
 EPOCHS = 20
 BATCH_SIZE = 64
@@ -47,11 +49,6 @@ def _measure(folder: Path, step: int, prefetch: int) -> list[float]:
                 time.sleep(0.5)
         peaks.append(megabytes("VmHWM") - before)
     return peaks
-
-
-def megabytes(field: str) -> float:
-    status = Path("/proc/self/status").read_text()
-    return int(status.split(f"{field}:")[1].split()[0]) * 1024 / 1e6
 
 
 def describe(result: dict[str, Any]) -> str:

@@ -7,7 +7,6 @@ import os
 import random
 import shutil
 import statistics
-import subprocess
 import sys
 import time
 import zlib
@@ -19,9 +18,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from forebay.bench.data import Data
 from forebay.bench.machine import touch_free_memory
 from forebay.bench.node import Node, node
-from forebay.bench.workloads import PHOTOS, Data
+from forebay.bench.servers import running
+from forebay.bench.workloads import PHOTOS
 
 FILES = 2000
 LARGE = 2**30
@@ -53,27 +54,17 @@ def _command(name: str, bucket: str, folder: Path, cache: Path) -> list[str]:
 
 @contextlib.contextmanager
 def _mounted(name: str, url: str, here: Node, data: Data) -> Iterator[Path]:
-    folder, cache = (data.work_dir.absolute() / it for it in ("mounted", "mount-cache"))
+    folder, cache = (data.work_dir / it for it in ("mounted", "mount-cache"))
     shutil.rmtree(cache, ignore_errors=True)
     here.empty_cache()
     folder.mkdir(exist_ok=True)
     cache.mkdir()
     command = _command(name, url.removeprefix("s3://"), folder, cache)
-    if not shutil.which(command[0]):
-        raise FileNotFoundError(f"{name} is not on the PATH; `make bench` installs it")
     # s3fs has names of its own for them.
     keys = {"AWSACCESSKEYID": "AWS_ACCESS_KEY_ID", "AWSSECRETACCESSKEY": "AWS_SECRET_ACCESS_KEY"}
-    variables = os.environ | {theirs: os.environ[ours] for theirs, ours in keys.items()}
-    quiet = subprocess.DEVNULL
-    with subprocess.Popen(command, env=variables, stdout=quiet, stderr=quiet) as process:
-        try:
-            while not folder.is_mount():
-                if process.poll() is not None:
-                    raise ChildProcessError(f"{name} has ended with status {process.returncode}")
-                time.sleep(0.01)
-            yield folder
-        finally:
-            process.terminate()
+    variables = {theirs: os.environ[ours] for theirs, ours in keys.items()}
+    with running(command, variables, folder.is_mount):
+        yield folder
     folder.rmdir()
     shutil.rmtree(cache)
 

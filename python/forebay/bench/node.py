@@ -5,11 +5,15 @@ import json
 import os
 import shutil
 import tempfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
 
-from forebay.bench import servers
-from forebay.bench.workloads import Data
+import psutil
+
+from forebay.bench import records, servers
+from forebay.bench.data import Data
 
 LATENCY = 0.02
 
@@ -22,20 +26,29 @@ class Node:
         self._s3: servers.S3 | None = None
         self._relay: servers.DelayRelay | None = None
         data.work_dir.mkdir(parents=True, exist_ok=True)
-        home = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=data.work_dir))).absolute()
-        self._config = home / "forebay.toml"
+        self.home = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=data.work_dir)))
+        self._config = self.home / "forebay.toml"
         self.use_cache("cache")
+        stack.enter_context(mock.patch.dict(os.environ))
         os.environ["FOREBAY_CONFIG"] = str(self._config)
         os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
 
     def serve(self, folder: Path) -> str:
         """The URL of a copy of the folder."""
-        s3 = self._server()
-        self._data.prepared(f"{folder.name}-uploaded", lambda _: s3.upload(folder, folder.name))
-        return f"s3://{folder.name}"
+        if not self._data.bucket:
+            s3 = self.server()
+            self._data.prepared(f"{folder.name}-uploaded", lambda _: s3.upload(folder, folder.name))
+            return f"s3://{folder.name}"
+        url = f"{self._data.bucket.rstrip('/')}/{folder.name}"
+        self._data.prepared(
+            f"{folder.name}-uploaded-{zlib.crc32(url.encode()):x}",
+            lambda _: servers.upload(records.s3_client(), folder, *records.bucket_and_prefix(url)),
+        )
+        return url
 
     def empty_bucket(self, name: str) -> str:
-        client = self._server().client()
+        client = self.server().client()
         with contextlib.suppress(client.exceptions.BucketAlreadyOwnedByYou):
             client.create_bucket(Bucket=name)
         for page in client.get_paginator("list_objects_v2").paginate(Bucket=name):
@@ -48,17 +61,15 @@ class Node:
 
     def signed_url(self, bucket: str, key: str) -> str:
         """Through the relay."""
-        client = self._server().client(port=self._relay.port if self._relay else None)
+        client = self.server().client(port=self._relay.port if self._relay else None)
         place = {"Bucket": bucket.removeprefix("s3://"), "Key": key}
         return str(client.generate_presigned_url("get_object", place))
 
-    def _server(self) -> servers.S3:
+    def server(self) -> servers.S3:
         if self._s3 is None:
             for name in [name for name in os.environ if name.startswith("AWS_")]:
                 del os.environ[name]
-            self._s3 = self._stack.enter_context(
-                servers.minio(self._data.work_dir.absolute() / "minio")
-            )
+            self._s3 = self._stack.enter_context(servers.minio(self._data.work_dir / "minio"))
             self._relay = self._stack.enter_context(
                 contextlib.closing(servers.DelayRelay(self._s3.port, LATENCY))
             )
@@ -67,16 +78,18 @@ class Node:
 
     @property
     def bytes_served(self) -> int:
+        if self._data.bucket:
+            return int(psutil.net_io_counters().bytes_recv)
         return self._relay.bytes_served if self._relay else 0
 
     def use_cache(self, name: str) -> Path:
         """Makes datasets that are opened from now on use a cache of this name."""
         self._config.write_text(f"[tiers]\ncache.path = {json.dumps(name)}\n")
-        self._cache = self._config.with_name(name)
-        return self._cache
+        self.cache = self._config.with_name(name)
+        return self.cache
 
     def empty_cache(self) -> None:
-        shutil.rmtree(self._cache, ignore_errors=True)
+        shutil.rmtree(self.cache, ignore_errors=True)
         # So that no contender pays for writing out what another has left in memory.
         os.sync()
 

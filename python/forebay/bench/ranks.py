@@ -11,10 +11,11 @@ from typing import Any
 
 import forebay
 from forebay import _native
+from forebay.bench.data import Data
 from forebay.bench.forms import stored
-from forebay.bench.memory import megabytes
+from forebay.bench.machine import megabytes
 from forebay.bench.node import Node, node
-from forebay.bench.workloads import PHOTOS, Data
+from forebay.bench.workloads import PHOTOS
 
 NODES, GLOBAL_BATCH, EPOCHS = 4, 256, 30
 SAMPLES, RANKS, RANKS_PER_NODE, BATCH_SIZE = 10**9, 1024, 8, 64

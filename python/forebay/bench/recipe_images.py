@@ -8,7 +8,7 @@ from typing import Any
 import forebay
 from forebay import transforms as T
 from forebay.bench.case import Batches, cores
-from forebay.bench.torch_peers import data_loader
+from forebay.bench.loaders.samples import data_loader
 from forebay.bench.workloads import PHOTOS
 
 BATCH, DETECTION_BATCH, SIDE, CLASSES = 64, 4, 224, 1000

@@ -1,10 +1,9 @@
 """Recipes with text: images and captions, tokens, and a dataset that is all Python."""
 
 import functools
-import io
+import importlib.util
 import json
 import os
-import tarfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -14,9 +13,10 @@ import numpy as np
 
 import forebay
 from forebay.bench.case import Batches, cores
-from forebay.bench.matrix import is_installed
-from forebay.bench.torch_peers import data_loader, decode
-from forebay.bench.workloads import PHOTOS, Data
+from forebay.bench.data import Data
+from forebay.bench.forms import write_tar
+from forebay.bench.loaders.samples import data_loader, decode
+from forebay.bench.workloads import PHOTOS
 
 BATCH, CONTEXT, LEAST_SIMILARITY, SHARDS = 64, 77, 0.25, 8
 WINDOW, WINDOWS, TOKEN_BATCH, VOCABULARY = 2048, 250_000, 32, 50_257
@@ -27,22 +27,15 @@ def prepare_captions(data: Data) -> tuple[Path, int]:
     folder = data.folder(PHOTOS)
     paths = sorted(folder.glob("*/*"))
 
+    def members(first: int) -> Iterator[tuple[str, bytes]]:
+        for number in range(first, len(paths), SHARDS):
+            yield f"{number}.jpg", paths[number].read_bytes()
+            yield f"{number}.txt", b"photo %d of a thing that lies in the sun" % number
+            yield f"{number}.json", json.dumps({"similarity": number // SHARDS % 4 / 4}).encode()
+
     def write(to: Path) -> None:
         for first in range(SHARDS):
-            with tarfile.open(to / f"{first}.tar", "w", format=tarfile.USTAR_FORMAT) as shard:
-                for number in range(first, len(paths), SHARDS):
-                    notes = {"similarity": number // SHARDS % 4 / 4}
-                    texts = {
-                        "txt": f"photo {number} of a thing that lies in the sun",
-                        "json": json.dumps(notes),
-                    }
-                    members = {"jpg": paths[number].read_bytes()} | {
-                        key: it.encode() for key, it in texts.items()
-                    }
-                    for field, content in members.items():
-                        member = tarfile.TarInfo(f"{number}.{field}")
-                        member.size = len(content)
-                        shard.addfile(member, io.BytesIO(content))
+            write_tar(to / f"{first}.tar", members(first))
 
     kept = sum(it // SHARDS % 4 / 4 >= LEAST_SIMILARITY for it in range(len(paths)))
     return data.prepared(f"{folder.name}-captions", write), kept
@@ -106,7 +99,7 @@ def prepare_tokens(data: Data) -> tuple[Path, int]:
     def write(to: Path) -> None:
         ids = np.random.default_rng(0).integers(0, VOCABULARY, (windows, WINDOW), np.uint16)
         ids.tofile(to / "tokens.bin")
-        if is_installed("litdata"):
+        if importlib.util.find_spec("litdata"):
             streaming = _litdata().streaming
             cache = streaming.Cache(
                 str(to / "litdata"),

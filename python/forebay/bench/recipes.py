@@ -3,23 +3,23 @@
 import contextlib
 import dataclasses
 import functools
-import statistics
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from forebay.bench import cells
 from forebay.bench import recipe_images as images
 from forebay.bench import recipe_text as text
 from forebay.bench.case import Batches
-from forebay.bench.contender import Contender
-from forebay.bench.forms import stored
-from forebay.bench.matrix import is_installed
-from forebay.bench.workloads import COCO, PHOTOS, Data
+from forebay.bench.contender import Consumer, Contender, Rank, Timing, compare
+from forebay.bench.data import Data
+from forebay.bench.host import Host
+from forebay.bench.node import node
+from forebay.bench.workloads import COCO, INSTANCES, PHOTOS
 
 TARGET = 2.0
-MODULES = {"dali": "nvidia.dali", "litdata": "litdata", "webdataset": "webdataset"}
 
 Openers = dict[str, Callable[[Path], Batches]]
 
@@ -37,7 +37,7 @@ def _photos(samples: int, data: Data) -> tuple[Path, int]:
 
 
 def _coco(data: Data) -> tuple[Path, int]:
-    return stored(data, dataclasses.replace(COCO, samples=600), "files"), data.count(600)
+    return data.folder(dataclasses.replace(COCO, samples=600)) / INSTANCES, data.count(600)
 
 
 def _of_images(recipe: str, *names: str) -> Openers:
@@ -67,46 +67,41 @@ def _count(batches: Batches) -> list[int]:
     return [0] * sum(len(batch[-1]) for batch in batches)
 
 
+def _counter() -> Consumer:
+    return _count
+
+
 def run(data: Data, arguments: Namespace) -> Iterator[dict[str, Any]]:
-    for name in (it for it in ROWS if it in (arguments.only or ROWS)):
-        row = ROWS[name]
-        source, samples = row.prepare(data)
-        names = [
-            it for it in row.contenders if is_installed(MODULES.get(it.split("-")[0], "torch"))
-        ]
-        runs: dict[str, list[float]] = {it: [] for it in names}
-        with contextlib.ExitStack() as stack:
-            openers = ([functools.partial(row.contenders[it], source)] for it in names)
-            started = [
-                stack.enter_context(Contender(it, ranks, _count, Counter({0: samples})))
-                for it, ranks in zip(names, openers, strict=True)
+    with node(data) as here, contextlib.closing(Host(__name__, data.log)) as host:
+        for name in (it for it in ROWS if it in (arguments.only or ROWS)):
+            row = ROWS[name]
+            source, samples = row.prepare(data)
+            contenders = [
+                Contender(
+                    host,
+                    [Rank(functools.partial(opener, source), _counter)],
+                    Counter({0: samples}),
+                    is_peer=not it.startswith("forebay"),
+                )
+                for it, opener in row.contenders.items()
             ]
-            for _ in range(1 + arguments.repeats):
-                for rates, contender in zip(runs.values(), started, strict=True):
-                    rates.append(contender.run(1))
-        medians = {it: statistics.median(rates[1:]) for it, rates in runs.items()}
-        rival = max(
-            (it for it in names if not it.startswith("forebay")),
-            key=medians.__getitem__,
-            default=None,
-        )
-        yield {
-            "row": name,
-            "samples_per_second": medians,
-            "not_installed": [it for it in row.contenders if it not in names],
-            "fastest_rival": rival,
-            "ratio": rival and medians["forebay"] / medians[rival],
-            "target": row.target,
-        }
+            results = compare(contenders, here, Timing.of(arguments))
+            rival = max(it.rate() for it in contenders if it.is_peer)
+            yield {
+                "row": name,
+                "cells": [
+                    {"loader": name, **it} for name, it in zip(row.contenders, results, strict=True)
+                ],
+                "ratio": contenders[0].rate() / rival if rival else None,
+                "target": row.target,
+            }
 
 
 def describe(result: dict[str, Any]) -> str:
-    rates = [f"{name} {rate:,.0f}/s" for name, rate in result["samples_per_second"].items()]
-    rates += [f"{name} is not installed" for name in result["not_installed"]]
-    line = f"{result['row']}: {', '.join(rates)}"
+    title = result["row"]
     if result["ratio"]:
-        line += f"; {result['ratio']:.2f}x {result['fastest_rival']}"
+        title += f": {result['ratio']:.2f}x the fastest peer"
     if result["ratio"] and result["target"]:
         verdict = "met" if result["ratio"] >= result["target"] else "MISSED"
-        line += f", target {result['target']}x {verdict}"
-    return line
+        title += f", target {result['target']}x {verdict}"
+    return "\n".join([title, *map(cells.describe, result["cells"])])

@@ -17,10 +17,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import forebay
+from forebay.bench.data import Data
 from forebay.bench.forms import pack
-from forebay.bench.memory import megabytes
+from forebay.bench.machine import megabytes
 from forebay.bench.node import node
-from forebay.bench.workloads import CIFAR10, Data
+from forebay.bench.workloads import CIFAR10
 
 SAMPLES = 1_000_000
 BATCH_SIZE = 64

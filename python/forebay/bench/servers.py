@@ -9,7 +9,7 @@ import subprocess
 import threading
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,20 +50,45 @@ class S3:
         client = self.client()
         with contextlib.suppress(client.exceptions.BucketAlreadyOwnedByYou):
             client.create_bucket(Bucket=bucket)
+        upload(client, folder, bucket)
 
-        def put(path: Path) -> None:
-            client.put_object(
-                Bucket=bucket, Key=str(path.relative_to(folder)), Body=path.read_bytes()
-            )
 
-        with ThreadPoolExecutor(8) as pool:
-            list(pool.map(put, filter(Path.is_file, folder.rglob("*"))))
+def upload(client: Any, folder: Path, bucket: str, prefix: str = "") -> None:
+    def put(path: Path) -> None:
+        key = f"{prefix}{path.relative_to(folder)}"
+        client.put_object(Bucket=bucket, Key=key, Body=path.read_bytes())
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(put, filter(Path.is_file, folder.rglob("*"))))
+
+
+@contextlib.contextmanager
+def running(
+    command: list[str], variables: dict[str, str], is_ready: Callable[[], bool]
+) -> Iterator[None]:
+    if not shutil.which(command[0]):
+        raise FileNotFoundError(f"{command[0]} is not on the PATH; `make bench` installs it")
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(
+        command, env=os.environ | variables, stdout=quiet, stderr=quiet
+    ) as process:
+        try:
+            while not is_ready():
+                if process.poll() is not None:
+                    raise ChildProcessError(
+                        f"{command[0]} has ended with status {process.returncode}"
+                    )
+                time.sleep(0.02)
+            yield
+        finally:
+            process.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(10)
+            process.kill()
 
 
 @contextlib.contextmanager
 def minio(folder: Path) -> Iterator[S3]:
-    if not shutil.which("minio"):
-        raise FileNotFoundError("minio is not on the PATH; `make bench` and `make test` install it")
     s3 = S3(free_port(), "forebay", secrets.token_hex(16))
     variables = {
         "MINIO_ROOT_USER": s3.key,
@@ -73,17 +98,8 @@ def minio(folder: Path) -> Iterator[S3]:
     }
     command = ["minio", "server", "--quiet", "--address", f"{LOOPBACK}:{s3.port}"]
     command += ["--certs-dir", str(folder / "certs"), str(folder / "data")]
-    with subprocess.Popen(
-        command, env=os.environ | variables, stdout=subprocess.DEVNULL
-    ) as process:
-        try:
-            while not _is_ready(s3):
-                if process.poll() is not None:
-                    raise ChildProcessError(f"minio has ended with status {process.returncode}")
-                time.sleep(0.05)
-            yield s3
-        finally:
-            process.kill()
+    with running(command, variables, lambda: _is_ready(s3)):
+        yield s3
 
 
 def _is_ready(s3: S3) -> bool:

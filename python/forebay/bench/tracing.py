@@ -15,8 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from forebay.bench.data import Data
 from forebay.bench.lifetimes import TRACE, run_job
-from forebay.bench.workloads import Data
 
 FILES = 1_000_000
 CALLS = "open,openat,creat,memfd_create,unlink,unlinkat,rename,renameat,renameat2,fsync,fdatasync"
@@ -103,7 +103,7 @@ def _lives(data: Data) -> dict[str, Any]:
 
 def _many(data: Data, files: int) -> dict[str, Any]:
     job = [sys.executable, "-c", MANY, str(files)]
-    outputs = [data.work_dir.absolute() / f"many-{files}.{it}" for it in ("json", "html")]
+    outputs = [data.work_dir / f"many-{files}.{it}" for it in ("json", "html")]
     lines = {
         "untraced": job,
         "trace": [*TRACE, f"--json={outputs[0]}", f"--html={outputs[1]}", "--", *job],
