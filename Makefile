@@ -5,7 +5,7 @@ VENV := $(CURDIR)/.venv
 export VIRTUAL_ENV := $(VENV)
 export PATH := $(VENV)/bin:$(PATH)
 
-.PHONY: demo test lint format bench build
+.PHONY: demo test lint format bench soak fuzz dist build
 .NOTPARALLEL:
 
 demo: build
@@ -19,6 +19,7 @@ test: lint .venv/bin/minio .venv/bin/azurite-blob .venv/deepspeed-0.19.6
 
 lint: build .venv/test.done
 	cargo fmt --check
+	rustfmt --check --edition 2024 fuzz/targets/*.rs
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	ruff format --check
 	ruff check
@@ -30,10 +31,26 @@ format: .venv/test.done
 	ruff check --fix-only
 	ruff format
 
-# For example: make bench ARGS="--photos ~/imagenet/val". Only `agreement` downloads anything.
-bench: build .venv/ffcv.done .venv/bin/minio .venv/bin/rclone
+# For example: make bench ARGS="targets --out results". Only `agreement` and --bucket leave the machine.
+bench: build .venv/ffcv.done .venv/bin/minio .venv/bin/rclone $(addprefix .venv/peers/,hub deeplake squirrel)
 	scripts/install-packages fuse3 s3fs strace
-	$(if $(filter agreement,$(ARGS)),,scripts/loopback-only) forebay bench $(ARGS)
+	$(if $(filter agreement --bucket%,$(ARGS)),,scripts/loopback-only) forebay bench $(ARGS)
+
+soak: build .venv/test.done .venv/bin/minio
+	scripts/install-packages fuse3
+	rm -rf target/soak
+	scripts/loopback-only python tests/soak.py target/soak 1800
+
+fuzz:
+	scripts/fuzz
+
+# Zig links against an old glibc, so the wheel also runs on systems older than this one.
+dist: .venv/dist.done
+	scripts/install-packages build-essential cmake git nasm
+	rm -rf dist
+	maturin sdist --out dist
+	maturin build --release --locked --strip --zig --compatibility manylinux_2_28 --out dist
+	python tests/installed.py dist/*.whl
 
 # libjpeg-turbo needs cmake, and nasm for its SIMD code. loopback-only needs iproute2.
 build: .venv/demo.done
@@ -66,6 +83,9 @@ build: .venv/demo.done
 # The last release that had Nebula, beside the newest.
 .venv/deepspeed-0.19.6: | .venv/bin/uv
 	uv pip install --quiet --no-deps --target $@ deepspeed==0.19.6
+
+.venv/peers/%: | .venv/bin/uv
+	uv pip install --quiet --target $@ --group $*
 
 .venv/ffcv.done: .venv/bench.done
 	scripts/install-packages libopencv-dev libturbojpeg0-dev pkg-config
