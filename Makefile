@@ -19,7 +19,7 @@ test: lint .venv/bin/minio .venv/bin/azurite-blob .venv/deepspeed-0.19.6
 
 lint: build .venv/test.done
 	cargo fmt --check
-	rustfmt --check --edition 2024 fuzz/targets/*.rs
+	cargo fmt --check --manifest-path fuzz/Cargo.toml
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	ruff format --check
 	ruff check

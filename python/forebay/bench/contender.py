@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 import math
 import statistics
 import time
@@ -21,8 +20,8 @@ from forebay.bench.node import Node
 Consumer = Callable[[Batches], list[int]]
 """Goes through an epoch, and returns a label for each sample."""
 
-# A peer that is this much slower than another cannot turn out the fastest, and runs no more.
 _FAR_BEHIND = 0.5
+_WARM_AFTER_SECONDS = 10
 _MEMORY_INTERVAL = 0.25
 _OPENING_SECONDS = 60
 
@@ -60,13 +59,25 @@ class Contender:
     _why_not: str | None = None
 
     def rate(self) -> float:
-        timed = [it["samples_per_second"] for it in self._turns[1:]]
-        return statistics.median(timed) if timed and not self._why_not else 0.0
+        rates = [it["samples_per_second"] for it in self._timed()]
+        return statistics.median(rates) if rates and not self._why_not else 0.0
+
+    def sure_rate(self) -> float:
+        """None yet from a short first epoch, much of which may have been made while opening."""
+        is_long = self.labels.total() > _WARM_AFTER_SECONDS * self.rate()
+        return self.rate() if len(self._turns) > 1 or is_long else 0.0
+
+    def is_settled(self, best: float) -> bool:
+        """Whether it is too far behind the `best` peer for more turns to matter."""
+        return self.is_peer and 0 < self.sure_rate() < _FAR_BEHIND * best
+
+    def _timed(self) -> list[dict[str, float]]:
+        return self._turns[1:] or self._turns
 
     def result(self) -> dict[str, Any]:
         if self._why_not:
             return {"why_not": self._why_not}
-        first, *timed = self._turns
+        first, timed = self._turns[0], self._timed()
         medians = {key: statistics.median(it[key] for it in timed) for key in first}
         return {
             "samples": self.labels.total(),
@@ -76,7 +87,7 @@ class Contender:
         }
 
     def take_turn(self, here: Node, timing: Timing) -> None:
-        if self._why_not:
+        if self._why_not or (self._turns and not self._children):
             return
         try:
             if not self._turns:
@@ -130,11 +141,12 @@ class Contender:
         first_batch, seconds, seen = zip(*answers, strict=True)
         for parts in zip(*seen, strict=True):
             _check(sum(parts, Counter[int]()), self.labels)
+        each = max(seconds) / epochs
         if not self.is_cold:
-            each = (max(seconds) - is_first * min(first_batch)) / epochs
-            self._epochs = math.ceil(timing.turn_seconds / max(each, 1e-3)) or 1
+            each = max(each - is_first * min(first_batch), 1e-5)
+            self._epochs = math.ceil(timing.turn_seconds / max(each, 1e-3))
         return {
-            "samples_per_second": epochs * self.labels.total() / max(seconds),
+            "samples_per_second": self.labels.total() / each,
             "first_batch_seconds": max(first_batch),
             "cpu_seconds": cpu / epochs,
             "peak_megabytes": (max(memory) - memory[0]) / 1e6,
@@ -148,12 +160,13 @@ def compare(contenders: Sequence[Contender], here: Node, timing: Timing) -> list
     with contextlib.ExitStack() as stack:
         for contender in contenders:
             stack.callback(contender.end)
-        for turn, contender in itertools.product(range(1 + timing.repeats), contenders):
-            best = max((it.rate() for it in peers), default=0)
-            if turn > 1 and contender.is_peer and contender.rate() < _FAR_BEHIND * best:
-                contender.end()
-            else:
-                contender.take_turn(here, timing)
+        for _ in range(1 + timing.repeats):
+            for contender in contenders:
+                best = max((it.sure_rate() for it in peers), default=0)
+                if contender.is_settled(best):
+                    contender.end()
+                else:
+                    contender.take_turn(here, timing)
     return [it.result() for it in contenders]
 
 

@@ -46,7 +46,7 @@ def _rows() -> Iterator[tuple[str, Row]]:
             name = f"{loader.replace('forebay', workload.name)}, batch {size}"
             yield name, Row(loader, setting, target, rivals)
 
-    in_place = ("pytorch", "torchdata", "dali")
+    in_place = ("dali", "pytorch")
     yield from local(PHOTOS, "forebay", 2, *in_place)
     yield from local(PHOTOS, "forebay-pack", 2.1, "dali")
     yield from local(PHOTOS, "forebay-pack-90", 2.4, "ffcv")
@@ -56,7 +56,7 @@ def _rows() -> Iterator[tuple[str, Row]]:
     yield from local(CIFAR10, "forebay-cached", 2.5, "ffcv-raw")
     yield from local(RANDOM, "forebay", 1.25, *in_place)
     yield from local(RANDOM, "forebay-cached", 2.5, "ffcv-raw")
-    yield from local(COCO, "forebay", 2.5, *in_place)
+    yield from local(COCO, "forebay", 2.5, *in_place, "torchdata")
 
     photos, cifar10, noise = (Setting(it, 64) for it in (PHOTOS, CIFAR10, RANDOM))
     cold = replace(photos, place="cold")
@@ -92,7 +92,9 @@ def _loader(bench: Bench, data: Data, name: str, row: Row) -> Result:
 
 
 def _checkpoints(row: str, data: Data, arguments: Namespace) -> Result:
-    results = list(checkpoints.run(data, Namespace(only=[row], repeats=arguments.repeats)))
+    # Each process times three saves, which take long to a bucket.
+    repeats = 1 if row.endswith("s3") else arguments.repeats
+    results = list(checkpoints.run(data, Namespace(only=[row], repeats=repeats)))
     savers = {it["saver"]: it for it in results}
     peers = [it for name, it in savers.items() if not name.startswith(("forebay", "copy_"))]
     # One that stages beside the next pass is no rival of a save that does not.
