@@ -112,7 +112,7 @@ class Relay(Server):
             return request.reply(reply.status, body, headers)
         if fault in ("stall", "cut"):
             request.reply(
-                reply.status, body[: len(body) // 2], {**headers, "Content-Length": len(body)}
+                reply.status, body[: len(body) // 2], {"Content-Length": len(body), **headers}
             )
         if fault in ("stall", "silence"):
             self.closing.wait(60)
