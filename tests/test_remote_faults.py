@@ -50,6 +50,22 @@ def test_a_pack_is_written_through_faults(bucket, relay, configure, photos, uplo
     assert_same(load(forebay.Dataset(target)), load(photos))
 
 
+def test_an_upload_whose_last_reply_is_lost_is_made_again(relay, upload, tmp_path):
+    target, lost = upload(tmp_path), []
+    source = forebay.Dataset(write(tmp_path, {"a/large.bmp": encode(photo(2000, 1500), "BMP")}))
+
+    def lose_first_completion(request):
+        if request.command == "POST" and "uploadId" in request.path and not lost:
+            lost.append(request.path)
+            return "reset"
+        return None
+
+    relay.fault = lose_first_completion
+    command("pack", tmp_path, target)
+    assert lost
+    assert_same(load(forebay.Dataset(target)), load(source))
+
+
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [(503, "503 Service Unavailable"), ("stall", "no data came"), ("reset", "reset")],

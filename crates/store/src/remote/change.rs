@@ -11,6 +11,7 @@ use crate::object::PART_BYTES;
 use crate::{Error, Kind, Stop, Version};
 
 const PARALLEL_PARTS: usize = 8;
+const UPLOADS_REPEATED: usize = 3;
 /// S3 takes at most 10,000 parts.
 const MOST_PARTS: usize = 9000;
 /// A store copies this much well within a request's time-out.
@@ -37,6 +38,13 @@ impl Bucket {
             written
         };
         self.check_writable()?;
+        // If the reply to an upload's last request is lost, its repetition finds no such upload.
+        for _ in 0..UPLOADS_REPEATED {
+            match self.run(&write).await {
+                Err(Cause(Kind::NotFound, _)) => {}
+                outcome => return outcome.map(drop),
+            }
+        }
         self.run(write).await.map(drop)
     }
 
