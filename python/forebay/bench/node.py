@@ -31,7 +31,6 @@ class Node:
         self.use_cache("cache")
         stack.enter_context(mock.patch.dict(os.environ))
         os.environ["FOREBAY_CONFIG"] = str(self._config)
-        os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
 
     def serve(self, folder: Path) -> str:

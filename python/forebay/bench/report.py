@@ -37,12 +37,21 @@ def _table(head: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
     return f'<div class="table"><table>{"".join(f"<tr>{it}</tr>" for it in lines)}</table></div>'
 
 
+def _data(result: Result) -> str:
+    scale = float(result["options"]["scale"])
+    words = [result.get("data", ""), f"{scale:g} of the size" * (scale != 1)]
+    return ", ".join(filter(None, words))
+
+
 def _targets(results: list[Result]) -> Iterator[str]:
-    verdicts = [verdict for it in results for verdict in it.get("verdicts", ())]
-    if verdicts:
+    rows = [
+        [verdict["name"], _data(it), *targets.wording(verdict)]
+        for it in results
+        for verdict in it.get("verdicts", ())
+    ]
+    if rows:
         yield "<h2>Targets</h2>"
-        rows = ([it["name"], *targets.wording(it)] for it in verdicts)
-        yield _table(["row", "against its rivals", "target", ""], rows)
+        yield _table(["row", "data", "against its rivals", "target", ""], rows)
 
 
 def _support(groups: list[Result]) -> Iterator[str]:
@@ -96,7 +105,7 @@ def _leads(groups: list[Result]) -> Iterator[str]:
     def row(group: Result, peer: Result) -> list[str]:
         ratio, rate = peer["forebay_ratio"], peer["samples_per_second"]
         rates = [f"{ratio * rate:,.0f}", f"{peer['loader']} {rate:,.0f}", f"{ratio:.2f}x"]
-        return [group["step"], group["data"], *rates, "LOST" * (ratio < 1)]
+        return [group["step"], _data(group), *rates, "LOST" * (ratio < 1)]
 
     yield "<h2>Against the closest peer</h2>"
     yield (

@@ -1,6 +1,7 @@
 """What the peers that leave decoding and transforms to their user run for each sample."""
 
 import contextlib
+import os
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,6 +19,7 @@ SHUFFLE_BUFFER = 200
 
 Maker = Callable[[bytes, Note], tuple[Any, Note]]
 
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 # Only COCO needs it, but its import must not count as a loader's start-up.
 with contextlib.suppress(ImportError):
     import albumentations
