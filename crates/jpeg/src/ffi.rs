@@ -152,6 +152,7 @@ impl<'file> Decompressor<'file> {
         reader: Option<&mut ScanReader>,
     ) -> Result<(), Error> {
         assert!(self.row_bytes > 0 && out.len() >= self.row_bytes * rows.len());
+        assert_eq!(reader.is_some(), self.frame.sequential);
         let hook = reader.is_some().then_some(read_mcu as McuReader);
         let context = reader.map_or(std::ptr::null_mut(), |r| std::ptr::from_mut(r).cast());
         let height = rows.end - rows.start;

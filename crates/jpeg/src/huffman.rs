@@ -108,7 +108,7 @@ pub(crate) struct Table {
 }
 
 impl Table {
-    /// libjpeg has already checked that the counts describe a prefix code.
+    /// The shim or libjpeg has already checked that the counts describe a prefix code.
     pub fn new(spec: &TableSpec, class: Class) -> Box<Self> {
         let mut table = Box::new(Self {
             spec: spec.clone(),

@@ -16,13 +16,20 @@
 #error "Forebay needs libjpeg-turbo with SIMD. Install nasm, unset TURBOJPEG_SOURCE and build again."
 #endif
 #if LIBJPEG_TURBO_VERSION_NUMBER != 3001000
-#error "Compare struct jpeg_entropy_decoder with jpegint.h before changing libjpeg-turbo's version."
+#error "Compare the private structs below with jpegint.h before changing libjpeg-turbo's version."
 #endif
 
-/* The head of a struct that libjpeg keeps private. */
+/* The heads of two structs that libjpeg keeps private. */
 struct jpeg_entropy_decoder {
   void (*start_pass)(j_decompress_ptr);
   boolean (*decode_mcu)(j_decompress_ptr, JBLOCKROW *);
+  void (*for_lossless[2])(void);
+  boolean insufficient_data;
+};
+
+struct jpeg_input_controller {
+  void (*for_headers[2])(void);
+  void (*start_input_pass)(j_decompress_ptr);
 };
 
 /* Encoders write about ten. Each scan walks the whole image, so thousands would be a hang. */
@@ -74,6 +81,7 @@ typedef struct {
   jmp_buf on_error;
   char message[JMSG_LENGTH_MAX];
   const uint8_t *file;
+  void (*start_input_pass)(j_decompress_ptr);
   fb_mcu_reader read_mcu;
   void *context;
   const fb_band_hooks *bands;
@@ -164,6 +172,32 @@ static boolean decode_mcu(j_decompress_ptr info, JBLOCKROW *blocks) {
   return TRUE;
 }
 
+static void start_no_decoder(j_decompress_ptr info) { info->entropy->insufficient_data = FALSE; }
+
+/* Spares libjpeg building the tables of a decoder that never runs, which thumbnails would feel. */
+static void take_over_scan(j_decompress_ptr info) {
+  info->entropy->start_pass = start_no_decoder;
+  info->entropy->decode_mcu = decode_mcu;
+  ((fb_jpeg *)info)->start_input_pass(info);
+}
+
+/* Makes the checks that libjpeg would have made while building them. */
+static const fb_table *checked_table(j_decompress_ptr info, int number, bool is_dc) {
+  JHUFF_TBL **tables = is_dc ? info->dc_huff_tbl_ptrs : info->ac_huff_tbl_ptrs;
+  if (number >= NUM_HUFF_TBLS || !tables[number]) ERREXIT1(info, JERR_NO_HUFF_TABLE, number);
+  const fb_table *table = table_of(tables[number]);
+  int symbols = 0, next_code = 0;
+  for (int bits = 1; bits <= 16; bits++) {
+    symbols += table->counts[bits - 1];
+    next_code = 2 * next_code + table->counts[bits - 1];
+    /* No code may be all ones. */
+    if (next_code >= 1 << bits || symbols > 256) ERREXIT(info, JERR_BAD_HUFF_TABLE);
+  }
+  for (int i = 0; is_dc && i < symbols; i++)
+    if (table->symbols[i] > 15) ERREXIT(info, JERR_BAD_HUFF_TABLE);
+  return table;
+}
+
 /* An incomplete progressive image is smoothed across blocks, differently at a crop's edge. */
 static bool is_smoothed(j_decompress_ptr info) {
   for (int component = 0; component < info->num_components; component++)
@@ -223,6 +257,10 @@ bool fb_start(fb_jpeg *jpeg, uint32_t shrink, uint32_t end_row, const fb_band_ho
   frame->sequential = whole_blocks && one_scan && !info->arith_code;
   frame->data_offset = info->src->next_input_byte - jpeg->file;
   info->scale_denom = shrink;
+  if (frame->sequential) {
+    jpeg->start_input_pass = info->inputctl->start_input_pass;
+    info->inputctl->start_input_pass = take_over_scan;
+  }
   jpeg->bands = bands;
   jpeg_start_decompress(info);
   jpeg->bands = NULL;
@@ -231,14 +269,14 @@ bool fb_start(fb_jpeg *jpeg, uint32_t shrink, uint32_t end_row, const fb_band_ho
   frame->croppable = frame->sequential || (info->progressive_mode && !is_smoothed(info));
   if (!frame->sequential) return true;
 
-  /* By now libjpeg has validated the tables, and supplied the standard ones if the file has none. */
+  /* By now libjpeg has supplied the standard tables if the file has none. */
   frame->restart_interval = info->restart_interval;
   frame->components = info->comps_in_scan;
   for (int i = 0; i < info->comps_in_scan; i++) {
     jpeg_component_info *component = info->cur_comp_info[i];
     frame->blocks[i] = component->MCU_blocks;
-    frame->dc[i] = table_of(info->dc_huff_tbl_ptrs[component->dc_tbl_no]);
-    frame->ac[i] = table_of(info->ac_huff_tbl_ptrs[component->ac_tbl_no]);
+    frame->dc[i] = checked_table(info, component->dc_tbl_no, true);
+    frame->ac[i] = checked_table(info, component->ac_tbl_no, false);
   }
   return true;
 }
@@ -255,16 +293,13 @@ bool fb_crop(fb_jpeg *jpeg, uint32_t *x, uint32_t *width) {
   return true;
 }
 
-/* Writes rows `y..y + height` to `out`, tightly packed. `read_mcu` is null for libjpeg's own. */
+/* Writes rows `y..y + height` to `out`, tightly packed. Sequential files need `read_mcu`. */
 bool fb_read(fb_jpeg *jpeg, uint32_t y, uint32_t height, uint8_t *out, fb_mcu_reader read_mcu,
              void *context) {
   j_decompress_ptr info = &jpeg->info;
   if (setjmp(jpeg->on_error)) return false;
-  if (read_mcu) {
-    jpeg->read_mcu = read_mcu;
-    jpeg->context = context;
-    info->entropy->decode_mcu = decode_mcu;
-  }
+  jpeg->read_mcu = read_mcu;
+  jpeg->context = context;
   if (y) jpeg_skip_scanlines(info, y);
   size_t stride = (size_t)info->output_width * info->output_components;
   while (info->output_scanline < y + height) {

@@ -75,6 +75,28 @@ proptest! {
 }
 
 #[test]
+fn a_bad_or_missing_huffman_table_is_refused() {
+    let settings = [(TJPARAM_TJPARAM_SUBSAMP, 2), (TJPARAM_TJPARAM_QUALITY, 75)];
+    let file = compress(&picture(16 * 16, &mut Random::new(0)), 16, 16, &settings);
+    let segment = |marker| file.windows(2).position(|it| it == [0xff, marker]).unwrap();
+    let (counts, selectors) = (segment(0xc4) + 5, segment(0xda) + 6);
+    for (at, bytes, cause) in [
+        // As many codes as before, but more of one bit than there is room for.
+        (counts, &[2, 1, 3][..], "Bogus Huffman table"),
+        (counts + 16, &[16], "Bogus Huffman table"),
+        (selectors, &[0x30], "table 0x03 was not defined"),
+        (selectors, &[0x0f], "table 0x0f was not defined"),
+    ] {
+        let (mut file, mut out) = (file.clone(), [0; 3 * 16 * 16]);
+        file[at..][..bytes.len()].copy_from_slice(bytes);
+        let jpeg = Jpeg::open(&file, false).unwrap();
+        let outcome = jpeg.decode(1, 0..16, 0..16, &mut Workspace::default(), |_| &mut out);
+        let error = outcome.err().unwrap().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
 fn a_file_cut_anywhere_fails_even_for_its_first_pixel() {
     let pixels = picture(40 * 100, &mut Random::new(0));
     for coding in
