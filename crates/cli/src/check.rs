@@ -1,11 +1,10 @@
 //! `forebay check`.
 
 use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::Result;
 use forebay_dataset::{Dataset, Fields, ReadError};
-use forebay_image::DecodeScratch;
+use forebay_image::{DecodeScratch, guarded};
 use forebay_loader::{check_annotated_size, open_image};
 use forebay_store::Stop;
 use indicatif::HumanCount;
@@ -32,10 +31,8 @@ pub(crate) fn check(dataset: &Dataset) -> Result<Report> {
         vec![0],
         &Stop::default(),
         |scratch, row, fields| {
-            let outcome = catch_unwind(AssertUnwindSafe(|| decode(dataset, row, fields, scratch)));
-            match outcome
-                .unwrap_or_else(|_| Err(ReadError::Sample("it made the decoder crash".into())))
-            {
+            let outcome = guarded(|| decode(dataset, row, fields, scratch));
+            match outcome.unwrap_or_else(|crash| Err(ReadError::Sample(crash.to_string()))) {
                 Err(ReadError::Sample(cause)) => {
                     Ok(Some(Bad { row, path: dataset.whereabouts(row), cause }))
                 }

@@ -23,7 +23,7 @@ mod transform;
 mod values;
 mod vector;
 
-pub use decode::{DecodeError, DecodeScratch, Encoded, RawLayout, exif_orientation};
+pub use decode::{DecodeError, DecodeScratch, Encoded, RawLayout, exif_orientation, guarded};
 pub use effect::{Amounts, Effect, Warp};
 pub use encode::Rewriter;
 pub use mask::MaskPainter;

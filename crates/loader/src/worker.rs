@@ -1,8 +1,8 @@
 //! What each of an epoch's threads does.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
+use forebay_image::guarded;
 use forebay_order::{Dealt, Home};
 
 use crate::assembly::{Assembly, Loaded, Outcome};
@@ -96,8 +96,6 @@ impl Worker<'_> {
         let dataset = &plan.job.sources.datasets()[origin.source];
         let feed = &self.schedule.feeds[origin.source];
         let task = Task { plan, dataset, feed, dealt, origin, turn, assembly, place };
-        // A codec that panics on a strange file must not leave the consumer waiting forever.
-        catch_unwind(AssertUnwindSafe(|| task.load(&mut self.workbench)))
-            .unwrap_or_else(|_| Err(task.bad("it made the decoder crash; please report this")))
+        guarded(|| task.load(&mut self.workbench)).map_err(|crash| task.bad(crash))?
     }
 }

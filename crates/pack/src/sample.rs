@@ -1,9 +1,7 @@
 //! Turns one sample into the members of a tar.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use forebay_dataset::{Dataset, Fields, Format, Meta, RawImage, ReadError};
-use forebay_image::{DecodeError, Encoded, Rewriter, Size, exif_orientation};
+use forebay_image::{DecodeError, Encoded, Rewriter, Size, exif_orientation, guarded};
 use forebay_loader::{BadSample, open_image};
 
 use crate::{Error, Options, npy};
@@ -114,13 +112,9 @@ impl<'a> Converter<'a> {
             if let Some(header) = &self.npy_header {
                 sample.add("npy", [&header[..], file].concat(), same, header.len());
             } else if field == 0 && self.meta.has_images() {
-                let rewritten =
-                    catch_unwind(AssertUnwindSafe(|| self.rewrite(rewriter, file, &mut sample)));
-                let rewritten = rewritten.map_or(Err("it made the decoder crash".into()), |it| {
-                    it.map_err(|it| it.to_string())
-                });
+                let rewritten = guarded(|| self.rewrite(rewriter, file, &mut sample)).flatten();
                 let bad = |cause| BadSample { row, path: self.dataset.whereabouts(row), cause };
-                sample.undecodable = rewritten.as_ref().err().cloned().map(bad);
+                sample.undecodable = rewritten.as_ref().err().map(ToString::to_string).map(bad);
                 let file = rewritten.ok().flatten().unwrap_or_else(|| file.into());
                 let format = Encoded::open(&file, false).map_or("JPEG", |it| it.format());
                 sample.add(&format.to_lowercase().replace("jpeg", "jpg"), file, same, 0);

@@ -7,6 +7,8 @@ mod raw;
 mod tiff;
 mod webp;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use forebay_jpeg::Jpeg;
 use image::metadata::Orientation as Exif;
 use orientation::Orientation;
@@ -29,6 +31,13 @@ pub enum DecodeError {
     TooLarge(Size),
     #[error("bad {format}: {cause}")]
     Damaged { format: &'static str, cause: String },
+    #[error("it made the decoder crash; please report this")]
+    Crashed,
+}
+
+/// A codec that panics on a strange file costs that sample, and not the thread.
+pub fn guarded<T>(decode: impl FnOnce() -> T) -> Result<T, DecodeError> {
+    catch_unwind(AssertUnwindSafe(decode)).map_err(|_| DecodeError::Crashed)
 }
 
 impl From<forebay_jpeg::Error> for DecodeError {
