@@ -35,7 +35,7 @@ def keys(source: str) -> list[str]:
         ]
     bucket, prefix = bucket_and_prefix(source)
     pages = s3_client().get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
-    return [it["Key"].removeprefix(prefix) for page in pages for it in page["Contents"]]
+    return [it["Key"].removeprefix(prefix) for page in pages for it in page.get("Contents", ())]
 
 
 def reader(source: str) -> Callable[[str], bytes]:
