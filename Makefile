@@ -4,6 +4,8 @@ PYTHON ?= python3
 VENV := $(CURDIR)/.venv
 export VIRTUAL_ENV := $(VENV)
 export PATH := $(VENV)/bin:$(PATH)
+# Where Python may not write bytecode, each process would spend seconds compiling torch.
+INSTALL := uv pip install --quiet --compile-bytecode
 
 .PHONY: demo test lint format bench soak fuzz dist build
 .NOTPARALLEL:
@@ -63,7 +65,7 @@ build: .venv/demo.done
 	.venv/bin/python -m pip install --quiet uv
 
 .venv/%.done: pyproject.toml | .venv/bin/uv
-	uv pip install --quiet --group $*
+	$(INSTALL) --group $*
 	touch $@
 
 .venv/bin/minio: | .venv/bin/uv
@@ -82,12 +84,12 @@ build: .venv/demo.done
 
 # The last release that had Nebula, beside the newest.
 .venv/deepspeed-0.19.6: | .venv/bin/uv
-	uv pip install --quiet --no-deps --target $@ deepspeed==0.19.6
+	$(INSTALL) --no-deps --target $@ deepspeed==0.19.6
 
 .venv/peers/%: | .venv/bin/uv
-	uv pip install --quiet --target $@ --group $*
+	$(INSTALL) --target $@ --group $*
 
 .venv/ffcv.done: .venv/bench.done
 	scripts/install-packages libopencv-dev libturbojpeg0-dev pkg-config
-	uv pip install --quiet --no-build-isolation ffcv==1.0.2
+	$(INSTALL) --no-build-isolation ffcv==1.0.2
 	touch $@
