@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from forebay.bench import consumers, loaders, records
 from forebay.bench.case import Case, cores
-from forebay.bench.contender import Contender, Rank, Timing, compare
+from forebay.bench.contender import Consumer, Contender, Rank, Timing, compare
 from forebay.bench.data import Data
 from forebay.bench.forms import COMMON_FORMS, stored
 from forebay.bench.host import CannotRunError, Host
@@ -53,6 +53,11 @@ class Setting:
 
 
 Cell = tuple[str, Setting]
+
+
+def _prepare(module: str, consumer: str, case: Case, meeting: Path) -> Consumer:
+    loaders.start(module, case)
+    return consumers.prepare(consumer, case, meeting)
 
 
 class Bench:
@@ -126,7 +131,7 @@ class Bench:
         ranks = [
             Rank(
                 functools.partial(loaders.load, adapter.module, it),
-                functools.partial(consumers.prepare, setting.consumer, it, meeting),
+                functools.partial(_prepare, adapter.module, setting.consumer, it, meeting),
             )
             for it in (replace(case, rank=rank) for rank in range(setting.ranks))
         ]

@@ -23,7 +23,7 @@ Consumer = Callable[[Batches], list[int]]
 _FAR_BEHIND = 0.5
 _WARM_AFTER_SECONDS = 10
 _MEMORY_INTERVAL = 0.25
-_OPENING_SECONDS = 60
+_OPENING_SECONDS = 90
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,6 @@ from forebay.bench.workloads import (
 
 _MAIN = (CIFAR10, RANDOM, COCO, PHOTOS)
 _IN_PLACE = ["pytorch", "dali"]
-_QUICK_PEERS = [*_IN_PLACE, "webdataset"]
 
 Plan = Iterator[tuple[Setting, list[str]]]
 """Settings, and the peers for each unless the user names them."""
@@ -59,8 +58,11 @@ def _sweeps(workload: Workload) -> Iterator[Setting]:
 
 
 def _quick() -> Plan:
-    yield from ((_setting(it), PEERS if it is CIFAR10 else _QUICK_PEERS) for it in _MAIN)
-    yield from ((it, _QUICK_PEERS) for it in _sweeps(PHOTOS))
+    # Ray's cluster alone takes half a minute to start, and DALI fetches one file at a time.
+    yield _setting(CIFAR10), [it for it in PEERS if it != "ray"]
+    yield from ((_setting(it), _IN_PLACE) for it in _MAIN)
+    yield _setting(PHOTOS, "remote"), ["pytorch", "webdataset"]
+    yield from ((it, _IN_PLACE) for it in _sweeps(PHOTOS))
 
 
 def _whole() -> Plan:

@@ -1,6 +1,7 @@
 """One kind of plot, as SVG: a line for each loader, with a dot for each series on a log scale."""
 
 import math
+from collections.abc import Iterable
 from html import escape
 
 Series = dict[str, dict[str, float]]
@@ -25,8 +26,8 @@ def _short(value: float) -> str:
     return f"{value:g}"
 
 
-def dots(title: str, series: Series) -> str:
-    loaders = list(dict.fromkeys(name for own in series.values() for name in own))
+def dots(title: str, series: Series, order: Iterable[str]) -> str:
+    loaders = [name for name in order if any(name in own for own in series.values())]
     values = [it for own in series.values() for it in own.values()]
     ticks, bottom = _ticks(min(values), max(values)), _LINE * len(loaders) + 4
 

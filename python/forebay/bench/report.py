@@ -96,7 +96,7 @@ def _plots(groups: list[Result], title: str, axis: str, values: Any, key: str) -
             if measured and all(group[it] == usual[it] for it in _AXES if it not in free):
                 series[str(group[axis])] = measured
         if len(series) > (key == "samples_per_second"):
-            figures.append(plot.dots(workload, series))
+            figures.append(plot.dots(workload, series, LOADERS))
     if figures:
         yield f'<h2>{title}</h2><div class="plots">{"".join(figures)}</div>'
 

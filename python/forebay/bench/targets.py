@@ -40,8 +40,8 @@ def _rows() -> Iterator[tuple[str, Row]]:
         for size in (64,) if workload is PHOTOS else workload.batch_sizes:
             setting = Setting(workload, size)
             rivals = [(it, setting) for it in peers]
-            if workload is CIFAR10 and peers[0].startswith("ffcv"):
-                # On thumbnails, handing work to its threads can cost FFCV more than they gain.
+            if workload is CIFAR10:
+                # On thumbnails, handing work to threads can cost a peer more than they gain.
                 rivals.append((peers[0], replace(setting, workers=1)))
             name = f"{loader.replace('forebay', workload.name)}, batch {size}"
             yield name, Row(loader, setting, target, rivals)

@@ -55,6 +55,11 @@ LOADERS = {
 PEERS = [name for name, it in LOADERS.items() if it.like]
 
 
+def start(module: str, case: Case) -> None:
+    """Starts what a job would find running, for the adapters that need any."""
+    getattr(importlib.import_module(f"{__name__}.{module}"), "start", lambda _: None)(case)
+
+
 def load(module: str, case: Case) -> Batches:
     batches: Batches = importlib.import_module(f"{__name__}.{module}").load(case)
     return batches

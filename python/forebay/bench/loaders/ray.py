@@ -1,7 +1,6 @@
 """Ray Data on a cluster of one node. It is spared splitting: one consumer takes everything."""
 
 import contextlib
-import functools
 import json
 import logging
 from collections.abc import Iterator
@@ -16,23 +15,22 @@ from forebay.bench.loaders import samples
 from forebay.bench.ray_cluster import ray_cluster
 from forebay.bench.servers import LOOPBACK
 
-_CLUSTERS = contextlib.ExitStack()
+_CLUSTER = contextlib.ExitStack()
 
 
-@functools.cache
-def _connected(cpus: int) -> Any:
-    """Once, as a job does not start a cluster for each cold epoch."""
-    _CLUSTERS.enter_context(ray_cluster(1, cpus))
+def start(case: Case) -> None:
+    _CLUSTER.enter_context(ray_cluster(1, case.threads))
     import ray.data
 
     ray.init(_node_ip_address=LOOPBACK, logging_level="ERROR", log_to_driver=False)
     ray.data.DataContext.get_current().enable_progress_bars = False
     logging.getLogger("ray.data").setLevel("ERROR")
-    return ray.data
 
 
 class _Epochs:
     def __init__(self, case: Case) -> None:
+        import ray.data
+
         workload, source, self._case = case.workload, case.source, case
         notes = dict(records.listed(workload, source, bool(case.condition)))
 
@@ -43,7 +41,7 @@ class _Epochs:
             own = np.array(list(map(json.dumps, own))) if workload.has_boxes else own.numpy()
             return {"image": images.numpy(), "note": own}
 
-        files = _connected(case.threads).read_binary_files(
+        files = ray.data.read_binary_files(
             [f"{source}/{key}" for key in notes] if case.condition else f"{source}/",
             include_paths=True,
             file_extensions=["jpg", "jpeg", "png"],
